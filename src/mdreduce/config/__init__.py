@@ -1,0 +1,1 @@
+"""The keys of config.yaml. Nothing here imports JAX or xarray."""

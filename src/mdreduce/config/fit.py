@@ -1,0 +1,81 @@
+"""The keys of one entry under `fits`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from mdreduce.config.priors import Prior, Quantity
+from mdreduce.config.section import Names, Section, as_list
+from mdreduce.models.catalogue import own_model_file
+
+Kernel = Literal["exponential", "matern32", "matern52", "sho"]
+
+
+class FitSettings(Section):
+    """How to fit. `mdreduce.fit` takes these keys as arguments."""
+
+    model: str
+    """A built-in model, or your own as `my_model.py:MyModel`."""
+    observe: Annotated[Names, Field(min_length=1)]
+    """The variable to fit, or a list of them."""
+    validated: Names = Field(default=[], alias="validate")
+    """Variables that are predicted and scored, never fitted."""
+    constants: dict[str, Quantity] = {}
+    """Parameters to hold fixed, in the data's units or as text such as `51133 amu`. `kT` defaults to each
+    run's temperature."""
+    start: dict[str, Quantity] = {}
+    """Starting values, in place of the automatic ones."""
+    options: dict[str, Any] = {}
+    """The model's structure, such as `terms: 2`."""
+    likelihood: Literal["auto", "trajectory"] = "auto"
+    """How the model meets the data."""
+    errors: Literal["auto", "thermal", "gaussian", "student_t", "gp", "copula"] = "auto"
+    """The error model. `auto` is `thermal` where the model has a diffusion and kT is known, else `gp`."""
+    kernel: Annotated[list[Kernel], BeforeValidator(as_list)] = []
+    """The correlation of `gp` and `copula` errors, or a list to sum. It is `exponential` unless `errors` is
+    `auto`, which chooses it from the data."""
+    stride: PositiveInt | None = None
+    """Fit every so many rows. By default it is chosen from the data."""
+    priors: dict[str, Prior] = {}
+    """Priors by parameter, such as `decay_rate: {lognormal: {median: 0.02, sigma: 1}}`."""
+    method: Literal["map", "mle", "nuts"] = "map"
+    """Posterior mode or maximum likelihood, with a Laplace interval, or posterior sampling."""
+    chains: PositiveInt = 4
+    """Chains, for `nuts`."""
+    warmup: NonNegativeInt = 150
+    """Tuning steps in each chain, for `nuts`."""
+    draws: Annotated[int, Field(ge=10)] = 500
+    """Draws kept from each chain, for `nuts`."""
+    pooling: Literal["replicas", "shared"] = "replicas"
+    """Take the interval from the scatter between runs, or from one likelihood over all of them."""
+    per_run: Names | None = None
+    """Parameters that take their own value in each run. By default, the initial state."""
+    holdout: Names = []
+    """Runs left out of the fit and used only for scores."""
+
+    @field_validator("model")
+    @classmethod
+    def _known_model(cls, name: str) -> str:
+        own_model_file(name)
+        return name
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.validated:
+            if name in self.observe:
+                raise ValueError(f"{name!r} is under both observe and validate. Remove it from one.")
+        for name in self.priors:
+            if name in self.constants:
+                raise ValueError(f"{name!r} is under both constants and priors. Remove it from one.")
+        if self.kernel and self.errors not in ("auto", "gp", "copula"):
+            raise ValueError(
+                f"errors: {self.errors} takes no kernel. Remove it, or use errors: gp or copula."
+            )
+        return self
+
+
+class FitConfig(FitSettings):
+    """One entry under `fits`."""
+
+    ensemble: Annotated[Names, Field(min_length=1)]
+    """The ensemble to fit. A list fits several conditions together."""

@@ -1,0 +1,1 @@
+"""Negative log-likelihoods of a model, given a run."""

@@ -1,0 +1,1 @@
+"""Reduced models: the protocol and the catalogue."""

@@ -1,0 +1,21 @@
+"""Find a model by the name that the config gives it. Importing this does not import JAX."""
+
+from mdreduce.errors import suggest
+
+BUILT_IN = {
+    "oscillator": "oscillator:Oscillator",
+    "relaxation": "relaxation:Relaxation",
+    "chain": "chain:Chain",
+}
+
+
+def own_model_file(name: str) -> str | None:
+    """The file in "my_model.py:MyModel", or None for a built-in model."""
+    file, _, class_name = name.rpartition(":")
+    if file.endswith(".py") and class_name.isidentifier():
+        return file
+    if name not in BUILT_IN:
+        raise ValueError(
+            f'unknown model {name!r}. {suggest(name, BUILT_IN)} Name your own as "my_model.py:MyModel".'
+        )
+    return None
