@@ -1,0 +1,107 @@
+"""A finished fit, in memory and on disk. Opening one does not import JAX."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from mdreduce.errors import InputError
+from mdreduce.storage import FORMAT_VERSION, whole_file, write_table
+
+INTERVAL = ["estimate", "sd", "lower", "upper"]
+FILES = ("fit.nc", "prediction.nc", "parameters.csv", "runs.csv", "metrics.json")
+
+
+@dataclass(frozen=True, repr=False)
+class Fit:
+    parameters: pd.DataFrame
+    """parameter, estimate, sd, lower, upper, unit; the interval holds 95%."""
+    runs: pd.DataFrame
+    """run, parameter, estimate, sd, lower, upper, from each run alone."""
+    metrics: dict[str, Any]
+    """Scores and checks. `problems` lists why the estimates are no result; `warnings` repeats and adds."""
+    description: dict[str, Any]
+    """The config, the versions, the inputs, and what each automatic choice came to."""
+    prediction: xr.Dataset
+    """NAME, NAME_lower, NAME_upper and NAME_md on (run, time), for each observed and validated variable."""
+    groups: dict[str, xr.Dataset]
+    """ArviZ's groups, `values` (what each run was predicted with) and `scores` (of left-out data)."""
+    curves: dict[str, xr.Dataset]
+    """Diagnostics, ready to draw: see `mdreduce.validation.curves`."""
+
+    def __getitem__(self, parameter: str) -> pd.Series:
+        return self.parameters.set_index("parameter").loc[parameter]
+
+    def __repr__(self) -> str:
+        about = self.description
+        title = f"{about['model']} fitted to {', '.join(about['observed'])} of {len(about['runs'])} runs"
+        lines = [f"{title}: {about['errors']} errors, {about['method']}, 95% intervals"]
+        if self.metrics["problems"]:
+            lines.append("NOT A RESULT. The numbers below are only where the fit stopped.")
+        lines += [f"Warning: {warning}" for warning in self.metrics["warnings"]]
+        lines.append(self.parameters.to_string(index=False, float_format="{:.5g}".format))
+        return "\n".join([*lines, about["convention"]]).strip()
+
+    def save(self, folder: str | Path) -> None:
+        """Write each of `FILES` into the folder."""
+        folder = Path(folder)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "config": json.dumps(self.description["config"]),
+            "versions": json.dumps(self.description["versions"]),
+            "description": json.dumps(self.description),
+            "metrics": json.dumps(self.metrics),
+            "curves": json.dumps(list(self.curves)),
+        }
+        nodes = {
+            "/": xr.Dataset(attrs=record),
+            **self.groups,
+            "parameters": _as_dataset(self.parameters),
+            "runs": _as_dataset(self.runs),
+            **{f"curve_{index}": curve for index, curve in enumerate(self.curves.values())},
+        }
+        with whole_file(folder / "fit.nc") as path:
+            xr.DataTree.from_dict(nodes).to_netcdf(path, engine="netcdf4")
+        with whole_file(folder / "prediction.nc") as path:
+            self.prediction.assign_attrs(format_version=FORMAT_VERSION).to_netcdf(path, engine="netcdf4")
+        write_table(self.parameters, folder / "parameters.csv")
+        write_table(self.runs, folder / "runs.csv")
+        with whole_file(folder / "metrics.json") as path:
+            path.write_text(json.dumps(self.metrics, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def load_fit(path: str | Path) -> Fit:
+    """The fit stored in a folder such as results/fits/ringdown, given the folder or its fit.nc."""
+    folder = Path(path).parent if Path(path).name == "fit.nc" else Path(path)
+    options: dict[str, Any] = {"engine": "netcdf4", "decode_times": False, "decode_timedelta": False}
+    try:
+        with xr.open_datatree(folder / "fit.nc", **options) as tree:
+            record = tree.attrs
+            groups = {name: node.to_dataset().load() for name, node in tree.children.items()}
+        prediction = xr.load_dataset(folder / "prediction.nc", **options)
+        version = record["format_version"]
+    except (OSError, KeyError) as error:
+        raise InputError(
+            f"{folder} holds no whole fit ({error}). Give a folder under results/fits."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder} has format version {version}, from a later mdreduce. Upgrade to open it.")
+    curves = {name: groups.pop(f"curve_{index}") for index, name in enumerate(json.loads(record["curves"]))}
+    return Fit(
+        parameters=groups.pop("parameters").to_dataframe().reset_index(drop=True),
+        runs=groups.pop("runs").to_dataframe().reset_index(drop=True),
+        metrics=json.loads(record["metrics"]),
+        description=json.loads(record["description"]),
+        prediction=prediction,
+        groups=groups,
+        curves=curves,
+    )
+
+
+def _as_dataset(table: pd.DataFrame) -> xr.Dataset:
+    return xr.Dataset(
+        {name: ("row", table[name].to_numpy(float if name in INTERVAL else str)) for name in table.columns}
+    )

@@ -1,0 +1,1 @@
+"""Predict runs from a fit, and score the predictions."""
