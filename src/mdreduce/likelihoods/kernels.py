@@ -1,0 +1,131 @@
+"""Stationary kernels of unit variance, as state-space systems.
+
+Each takes `gaps` (N,), the time from the row before (gaps[0] is ignored), and a `length` in the same unit.
+The two gaps [0, Δt] describe an even grid of any length.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from math import comb, factorial, sqrt
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mdreduce.likelihoods.statespace import StateSpace
+
+
+def scaled(system: StateSpace, variance: ArrayLike) -> StateSpace:
+    """The same process with its covariance multiplied by `variance`."""
+    return system._replace(process=system.process * variance, noise=system.noise * variance)
+
+
+def matern(gaps: Array, length: ArrayLike, order: int) -> StateSpace:
+    """The Matérn kernel of smoothness order + ½, which for order 0 is exp(−|t|/length).
+
+    It is white noise through order + 1 equal low-pass filters, whose outputs are the state. In that basis
+    the process covariance is a sum of positive terms, and keeps its digits however short the gap.
+    """
+    steps = _without_first(gaps) * (sqrt(2 * order + 1) / length)
+    stages = range(order + 1)
+    decay = jnp.exp(-steps)
+    transition = [
+        [decay * steps ** (i - j) / factorial(i - j) if i >= j else 0 * steps for j in stages] for i in stages
+    ]
+    stationary = np.array([[comb(i + j, i) / 2 ** (i + j) for j in stages] for i in stages])
+    reached = _poisson_tails(2 * steps, decay**2, 2 * order + 1)
+    process = [[reached[i + j] for j in stages] for i in stages]
+    return _stationary(_matrices(transition), _matrices(process), stationary / stationary[-1, -1], seen=order)
+
+
+def sho(gaps: Array, length: ArrayLike, omega: ArrayLike) -> StateSpace:
+    """The position of x″ + 2x′/length + omega²x = white noise, at any damping. The state is (x, x′/omega)."""
+    gaps, rate = _without_first(gaps), 1 / jnp.asarray(length)
+    cosine, sine = damped_oscillation(gaps, rate, omega)
+    damping, turn = rate * sine, omega * sine
+    transition = [[cosine + damping, turn], [-turn, cosine - damping]]
+
+    # 1 − A·Aᵀ. The position's share is of third order in the gap, so short gaps take its series.
+    common = -jnp.expm1(-2 * rate * gaps) - 2 * damping**2
+    decay, phase = rate * gaps, omega * gaps
+    series = 4 * decay * phase**2 * (1 / 3 - decay / 2 + (7 * decay**2 - phase**2) / 15)
+    position = jnp.where(decay + phase < 1e-3, series, common - 2 * damping * cosine)
+    process = [[position, 2 * damping * turn], [2 * damping * turn, common + 2 * damping * cosine]]
+    return _stationary(_matrices(transition), _matrices(process), np.eye(2), seen=0)
+
+
+KERNELS: dict[str, Callable[..., StateSpace]] = {
+    "exponential": partial(matern, order=0),
+    "matern32": partial(matern, order=1),
+    "matern52": partial(matern, order=2),
+    "sho": sho,
+}
+
+
+def damped_oscillation(time: ArrayLike, decay_rate: ArrayLike, omega: ArrayLike) -> tuple[Array, Array]:
+    """e^(−γt)·cos Ωt and e^(−γt)·sin(Ωt)/Ω with Ω² = ω² − γ², smooth through critical damping."""
+    time, decay_rate = jnp.asarray(time), jnp.asarray(decay_rate)
+    squared = (omega - decay_rate) * (omega + decay_rate)
+    frequency = jnp.sqrt(jnp.where(squared == 0, 1, jnp.abs(squared)))
+    angle, overdamped = frequency * time, squared < 0
+    envelope = jnp.exp(-decay_rate * time)
+
+    # Two real exponentials, so that cosh cannot overflow.
+    total = jnp.where(overdamped, decay_rate + frequency, 1)
+    slow, fast = jnp.exp(-jnp.square(omega) / total * time), jnp.exp(-total * time)
+    cosine = jnp.where(overdamped, (slow + fast) / 2, envelope * jnp.cos(angle))
+    sine = jnp.where(overdamped, (slow - fast) / 2, envelope * jnp.sin(angle)) / frequency
+
+    near = jnp.abs(squared) * time**2 < 0.01
+    small = jnp.where(near, -squared * time**2, 0)
+    return (
+        jnp.where(near, envelope * _series(small, [1 / factorial(2 * k) for k in range(5)]), cosine),
+        jnp.where(near, envelope * time * _series(small, [1 / factorial(2 * k + 1) for k in range(5)]), sine),
+    )
+
+
+def oscillator_propagator(time: ArrayLike, decay_rate: ArrayLike, omega: ArrayLike) -> Array:
+    """The matrices (..., 2, 2) that carry (x, x′) of x″ + 2·decay_rate·x′ + omega²·x = 0 over `time`."""
+    cosine, sine = damped_oscillation(time, decay_rate, omega)
+    return _matrices(
+        [[cosine + decay_rate * sine, sine], [-jnp.square(omega) * sine, cosine - decay_rate * sine]]
+    )
+
+
+def _poisson_tails(mean: Array, none: Array, count: int) -> list[Array]:
+    """P(n > k) for each k < count, where n is Poisson with this mean and `none` is P(n = 0)."""
+    if count == 1:
+        return [-jnp.expm1(-mean)]
+    terms = [none * mean**k / factorial(k) for k in range(count)]
+    small = jnp.minimum(mean, 0.5)
+    series = none * small**count * _series(small, [1 / factorial(count + k) for k in range(12)])
+    tails = [jnp.where(mean < 0.5, series, 1 - sum(terms))]
+    for term in terms[:0:-1]:
+        tails.insert(0, tails[0] + term)
+    return tails
+
+
+def _series(x: Array, coefficients: list[float]) -> Array:
+    total = jnp.zeros_like(x)
+    for coefficient in reversed(coefficients):
+        total = total * x + coefficient
+    return total
+
+
+def _without_first(gaps: Array) -> Array:
+    return jnp.where(jnp.arange(len(gaps)) == 0, 0.0, gaps)
+
+
+def _matrices(entries: list[list[Array]]) -> Array:
+    return jnp.stack([jnp.stack(row, axis=-1) for row in entries], axis=-2)
+
+
+def _stationary(transition: Array, reached: Array, covariance: np.ndarray, seen: int) -> StateSpace:
+    """A system that starts in its stationary `covariance` and shows the state's entry `seen`."""
+    rows, size, _ = transition.shape
+    first = (jnp.arange(rows) == 0)[:, None, None]
+    process = jnp.where(first, covariance, reached * np.where(covariance == 0, 1, covariance))
+    return StateSpace(
+        transition, process, jnp.broadcast_to(jnp.eye(size)[seen], (rows, 1, size)), jnp.zeros((rows, 1))
+    )
