@@ -1,0 +1,125 @@
+"""Give a block its time axis and its attributes, and lay it out as a Dataset."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mdreduce.errors import suggest
+from mdreduce.readers.blocks import Block
+from mdreduce.readers.segment import Column, wanted
+from mdreduce.readers.source import Source
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Clock(NamedTuple):
+    time: np.ndarray
+    unit: str
+    step: np.ndarray | None = None
+    note: str = ""
+
+
+def clock_of(block: Block) -> Clock:
+    """The file's own times if they rise; else steps times the timestep; else steps; else row numbers."""
+    last = block.pieces[-1].segment
+    time = None if last.time is None else block.gather("time")
+    step = None if last.step is None else block.gather("step")
+    step = step.astype(np.int64) if step is not None and _rises(step) else None
+    if time is not None and _rises(time):
+        return Clock(time, last.time_unit, step)
+    if step is None:
+        return Clock(np.arange(sum(len(piece.clock) for piece in block.pieces), dtype=float), "row")
+    note = "" if time is None else "the time column stands still or goes back, so rows are keyed on step"
+    if all("timestep" in segment.attrs for segment in block.segments):
+        elapsed = _time_from_steps(block)
+        if time is not None and np.isfinite(time[0]):
+            elapsed += time[0] - elapsed[0]
+        return Clock(elapsed, last.time_unit, step, note)
+    if time is not None and time[-1] > time[0] and (np.diff(time) >= 0).all():
+        return Clock(np.interp(step, step[[0, -1]], time[[0, -1]]), last.time_unit, step, note)
+    return Clock(step.astype(float), "step", step, note)
+
+
+def _rises(clock: np.ndarray) -> bool:
+    return bool(np.isfinite(clock).all() and (clock[1:] > clock[:-1]).all())
+
+
+def _time_from_steps(block: Block) -> np.ndarray:
+    times, offset, previous = [], 0.0, block.pieces[0].segment.attrs["timestep"]
+    for piece in block.pieces:
+        step, timestep = piece.of(piece.segment.step), piece.segment.attrs["timestep"]
+        offset += step[0] * (previous - timestep)
+        times.append(offset + step * timestep)
+        previous = timestep
+    return np.concatenate(times)
+
+
+def attrs_of(block: Block) -> dict[str, Any]:
+    """What the segments say, the later winning. A block that is thermostatted in any part counts as such."""
+    said = [segment.attrs for segment in block.segments]
+    attrs = {key: value for one in said for key, value in one.items()}
+    if len({one.get("timestep") for one in said}) > 1:
+        del attrs["timestep"]
+    if any(one.get("thermostatted") for one in said):
+        attrs["thermostatted"] = 1
+    elif not all("thermostatted" in one for one in said):
+        attrs.pop("thermostatted", None)
+    return attrs
+
+
+def columns_of(block: Block) -> list[Column]:
+    """The columns, with a number added to each name that is already taken."""
+    last = block.pieces[-1].segment
+    taken, columns = {"time": 1, "step": 1, last.dimension: 1}, []
+    for column in last.columns:
+        name = column.name
+        while name in taken:
+            taken[column.name] += 1
+            name = f"{column.name}_{taken[column.name]}"
+        taken[name] = 1
+        columns.append(column._replace(name=name))
+    return columns
+
+
+def ids_of(block: Block) -> np.ndarray | None:
+    ids = [segment.ids for segment in block.segments if segment.ids is not None]
+    return np.unique(np.concatenate(ids)) if ids else None
+
+
+def to_dataset(source: Source, block: Block, clock: Clock, attrs: dict[str, Any]) -> "xr.Dataset":
+    import xarray as xr
+
+    columns, ids = columns_of(block), ids_of(block)
+    names = [column.name for column in columns]
+    chosen = wanted(source.columns, names)
+    if source.columns and not chosen:
+        raise source.error(f"has no column {source.columns[0]!r}. {suggest(source.columns[0], names)}")
+    dims = ["time"]
+    coords: dict[str, Any] = {"time": ("time", clock.time, {"units": clock.unit})}
+    if clock.step is not None:
+        coords["step"] = ("time", clock.step)
+    if ids is not None:
+        dims.append(block.pieces[-1].segment.dimension)
+        coords[dims[1]] = ids
+    values = _values(source, block, ids)
+    variables = {names[index]: (dims, values[..., index], _column_attrs(columns[index])) for index in chosen}
+    return xr.Dataset(variables, coords, attrs)
+
+
+def _column_attrs(column: Column) -> dict[str, Any]:
+    optional = {"role": column.role, "per_atom": int(column.per_atom)}
+    return {"units": column.units} | {key: value for key, value in optional.items() if value}
+
+
+def _values(source: Source, block: Block, ids: np.ndarray | None) -> np.ndarray:
+    parts = []
+    for piece in block.pieces:
+        part, own = piece.of(piece.segment.values), piece.segment.ids
+        if ids is not None and own is not None and len(own) < len(ids):
+            source.reserve(len(part) * len(ids) * part.shape[2])
+            padded = np.full((len(part), len(ids), part.shape[2]), np.nan)
+            padded[:, np.searchsorted(ids, own)] = part
+            part = padded
+        parts.append(part)
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]

@@ -1,0 +1,160 @@
+"""Join an engine's segments into blocks: stretches of one simulation on one rising clock."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from mdreduce.readers.segment import Segment
+from mdreduce.readers.source import Source
+
+MOST_CLOCK_BREAKS = 100_000
+LARGEST_STEP = 2.0**63
+
+
+@dataclass
+class Piece:
+    """Rows of one segment over which `clock` rises."""
+
+    segment: Segment
+    start: int
+    clock: np.ndarray
+
+    def of(self, array: np.ndarray | None) -> np.ndarray:
+        assert array is not None
+        return array[self.start : self.start + len(self.clock)]
+
+
+@dataclass
+class Block:
+    pieces: list[Piece]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def segments(self) -> list[Segment]:
+        return list({id(piece.segment): piece.segment for piece in self.pieces}.values())
+
+    def gather(self, name: str) -> np.ndarray:
+        """The segments' `step` or `time` at this block's rows."""
+        return np.concatenate([piece.of(getattr(piece.segment, name)) for piece in self.pieces])
+
+    def continues_with(self, piece: Piece) -> bool:
+        last, first = self.pieces[-1], piece.clock[0]
+        if _layout(last.segment) != _layout(piece.segment):
+            return False
+        if first >= last.clock[-1]:
+            return True
+        return first > self.pieces[0].clock[0] and not (piece.start == 0 and piece.segment.clock_was_reset)
+
+    def append(self, piece: Piece) -> None:
+        """The later rows win: what ran past the point of a restart belongs to an abandoned history."""
+        first = piece.clock[0]
+        if first < self.pieces[-1].clock[-1]:
+            self.notes.append(f"a restart goes back to {first:.12g}; the later rows replace the earlier")
+        while self.pieces and self.pieces[-1].clock[0] >= first:
+            self.pieces.pop()
+        if self.pieces:
+            last = self.pieces[-1]
+            last.clock = last.clock[: np.searchsorted(last.clock, first)]
+        self.pieces.append(piece)
+
+
+def join(source: Source, segments: Iterable[Segment]) -> list[Block]:
+    blocks: list[Block] = []
+    for segment in segments:
+        for piece in _pieces(source, segment):
+            if _clock(piece.segment) is None:
+                # Rows are numbered on from the last, so that a file with no clock is one block.
+                piece.clock += blocks[-1].pieces[-1].clock[-1] + 1 if blocks else 0
+            if blocks and blocks[-1].continues_with(piece):
+                blocks[-1].append(piece)
+            else:
+                blocks.append(Block([piece]))
+    return blocks
+
+
+def _layout(segment: Segment) -> tuple[object, ...]:
+    names = [(column.name, column.per_atom) for column in segment.columns]
+    clocks = (segment.step is None, segment.time is None, segment.time is not None and segment.time_unit)
+    return names, clocks, segment.dimension
+
+
+def _clock(segment: Segment) -> np.ndarray | None:
+    return segment.time if segment.step is None or segment.time_leads else segment.step
+
+
+def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
+    if (clock := _clock(segment)) is None:
+        clock = np.arange(len(segment.values), dtype=float)
+    elif not (np.isfinite(clock).all() and (clock[1:] > clock[:-1]).all() and _whole_steps(segment).all()):
+        segment = _separate_ties(_without_strays(segment))
+        clock = _clock(segment)
+        assert clock is not None
+    breaks = np.flatnonzero(clock[1:] <= clock[:-1]) + 1
+    if len(breaks) > MOST_CLOCK_BREAKS:
+        raise source.error(
+            f"its clock stops or goes back more than {MOST_CLOCK_BREAKS:,} times, so it is no time series."
+        )
+    if len(clock):
+        for start, stop in pairwise([0, *breaks.tolist(), len(clock)]):
+            yield Piece(segment, start, clock[start:stop])
+
+
+def _whole_steps(segment: Segment) -> np.ndarray:
+    if segment.step is None:
+        return np.array(True)
+    return (segment.step == np.rint(segment.step)) & (np.abs(segment.step) < LARGEST_STEP)
+
+
+def _take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:
+    if keep.all():
+        return segment
+    step, time = (None if clock is None else clock[keep] for clock in (segment.step, segment.time))
+    notes = [*segment.notes, note.format(np.count_nonzero(~keep))] if note else segment.notes
+    return replace(segment, values=segment.values[keep], step=step, time=time, notes=notes)
+
+
+def _without_strays(segment: Segment) -> Segment:
+    """Drop rows whose clock is damaged. Taken for a restart, one such row would erase many sound ones."""
+    clock = _clock(segment)
+    assert clock is not None
+    keep = np.isfinite(clock) & _whole_steps(segment)
+    rows = np.flatnonzero(keep)
+    before, here, after = clock[rows[:-2]], clock[rows[1:-1]], clock[rows[2:]]
+    keep[rows[1:-1]] = ~((here < before) & (before < after))
+    return _take(segment, keep, "dropped {} damaged row(s) whose step or time is missing or out of order")
+
+
+def _separate_ties(segment: Segment) -> Segment:
+    """Keep distinct rows whose times are equal only because they were printed with too few digits."""
+    if segment.step is not None or segment.time is None or len(segment.time) < 2:
+        return segment
+    rows = segment.values.reshape(len(segment.time), -1)
+    repeated = (np.diff(segment.time) == 0) & (rows[1:] == rows[:-1]).all(axis=1)
+    segment = _take(segment, np.append(~repeated, True))
+    assert segment.time is not None
+    time, gaps = segment.time.copy(), np.diff(segment.time)
+    ties = np.count_nonzero(gaps == 0)
+    if not ties:
+        return segment
+    if not (gaps > 0).any():
+        return replace(segment, time=None, notes=[*segment.notes, "time stands still, so rows are numbered"])
+    digit = np.log10(gaps[gaps > 0].min())
+    often = ties >= max(2, len(gaps) / 20) and abs(digit - round(digit)) < 1e-3
+    if not (often or segment.rows_never_repeat):
+        return segment
+    for stretch in np.split(time, np.flatnonzero(gaps < 0) + 1):
+        _spread(stretch, 10**digit)
+    note = f"kept {ties} distinct row(s) whose rounded times are equal, and spaced them evenly"
+    return replace(segment, time=time, notes=[*segment.notes, note])
+
+
+def _spread(time: np.ndarray, resolution: float) -> None:
+    """Make a rounded clock rise strictly, in place, keeping its ends."""
+    even = np.linspace(time[0], time[-1], len(time))
+    if time[-1] > time[0] and np.abs(even - time).max() <= 1.01 * resolution:
+        time[:] = even
+    else:
+        _, first, counts = np.unique(time, return_index=True, return_counts=True)
+        time += (np.arange(len(time)) - np.repeat(first, counts)) / np.repeat(counts, counts) * resolution

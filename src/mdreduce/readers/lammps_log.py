@@ -1,0 +1,202 @@
+"""LAMMPS logs and screen output, with thermo tables in the one, custom, multi and yaml layouts."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mdreduce.readers.lammps_setup import Setup
+from mdreduce.readers.numbers import Rows
+from mdreduce.readers.segment import Segment
+from mdreduce.readers.source import Source
+from mdreduce.unit_styles import LAMMPS_STYLES
+
+MEMORY_LINES = ("Per MPI rank memory allocation", "Memory usage per processor")
+MARKS = (*MEMORY_LINES, "LAMMPS (", "Loop time of ", "thermo_style ", "keywords: ['")
+HEADER = re.compile(r"[A-Za-z_][^\s:=]*(\s+[A-Za-z_][^\s:=]*)*+")
+MULTI_START = re.compile(r"-+ Step +(\d+) -+ CPU = *(\S+)")
+MULTI_PAIR = re.compile(r"(\S+) *= *(\S+)")
+MULTI_LINE = re.compile(r"(?:[^\s=]++ *= *\S++\s*)++")
+ATOM_COUNT = re.compile(rb"^ +(\d+) atoms$", re.MULTILINE)
+CREATED = re.compile(r"Created (\d+) atoms$|Deleted \d+ atoms, new total = (\d+)$")
+LOOP_END = re.compile(r"Loop time of .* with (\d+) atoms")
+YAML_ROW = re.compile(rb"^ *- \[(.*)\] *$", re.MULTILINE)
+
+
+def recognises(head: bytes) -> bool:
+    lines = b"\n" + head
+    return any(f"\n{mark}".encode() in lines for mark in MARKS) or b"MPI processor grid\n" in head
+
+
+@dataclass
+class Table:
+    """The thermo output of one run."""
+
+    headings: list[str]
+    rows: Rows
+    layout: str
+    step_width: int = 0
+    """Of the first row's right-aligned step. A line that is not so aligned came from `fix print`."""
+
+    def add(self, lines: bytes) -> None:
+        if self.layout == "yaml":
+            lines = YAML_ROW.sub(rb"\1", lines.replace(b"...\n", b"")).replace(b",", b" ")
+        elif self.step_width and _has_unindented_line(lines):
+            printed = re.compile(rb"^\S{1,%d}(?: .*)?\n" % (self.step_width - 1), re.MULTILINE)
+            self.rows.damaged += [line[:-1] for line in printed.findall(lines)]
+            lines = printed.sub(b"", lines)
+        self.rows.add(lines)
+
+
+def _has_unindented_line(lines: bytes) -> bool:
+    codes = np.frombuffer(lines, np.uint8)
+    return lines[0] > ord(" ") or bool(((codes[:-1] == ord("\n")) & (codes[1:] > ord(" "))).any())
+
+
+@dataclass
+class Log:
+    """Follows a log line by line and gathers a segment for each run of dynamics."""
+
+    source: Source
+    setup: Setup = field(default_factory=Setup)
+    found: list[Segment] = field(default_factory=list)
+    table: Table | None = None
+    table_ended: bool = False
+    """The table is complete, but the lines that follow may yet show it to be a minimisation."""
+    header_is_due: bool = False
+    header: list[str] = field(default_factory=list)
+    last_header: list[str] = field(default_factory=list)
+    record: list[tuple[str, str]] = field(default_factory=list)
+    """The names and values of the current step in the multi layout."""
+    atoms: int = 0
+    minimisations: int = 0
+    error: str = ""
+
+    def numbers(self, lines: bytes) -> None:
+        if self.header:
+            self._open_if_rows_fit(lines)
+        if self.table and not self.table_ended and self.table.layout != "multi":
+            self.table.add(lines)
+        elif counts := ATOM_COUNT.findall(lines):
+            self.atoms = int(counts[-1])
+
+    def text(self, line: str) -> None:
+        if self.record and MULTI_LINE.fullmatch(line):
+            self.record += MULTI_PAIR.findall(line)
+        elif start := MULTI_START.match(line):
+            self._end_record()
+            self.record = [("Step", start[1]), ("CPU", start[2])]
+        elif line.startswith("Loop time of "):
+            self._end_record()
+            self.table_ended = True
+            self.atoms = int(end[1]) if (end := LOOP_END.match(line)) else self.atoms
+        elif line.startswith("Performance: "):
+            self.setup.confirm(line)
+        elif line.startswith("Minimization stats"):
+            self.close(minimisation=True)
+        elif line.startswith("ERROR"):
+            self._fail(line)
+        elif line.startswith(MEMORY_LINES):
+            self.close()
+            self.header_is_due = True
+        elif line.startswith("keywords: ["):
+            self._open(re.findall(r"[^\s,'\"]+", line.removeprefix("keywords: [").removesuffix("]")), "yaml")
+        elif not self._take_header(line):
+            self._follow(line)
+
+    def _take_header(self, line: str) -> bool:
+        words = line.split()
+        if (self.header_is_due or "Step" in words or words == self.last_header) and HEADER.fullmatch(line):
+            self.header = words
+            return True
+        if self.table and not self.table_ended and line[:3].lower() in ("nan", "inf"):
+            self.table.add(line.encode() + b"\n")
+        return False
+
+    def _follow(self, line: str) -> None:
+        # Commands that follow a table must not be taken to describe it.
+        if line.startswith(("LAMMPS (", "Setting up ", "run ")) or (
+            self.table_ended and self.setup.heeds(line)
+        ):
+            self.close()
+        if created := CREATED.match(line):
+            self.atoms = int(created[2]) if created[2] else self.atoms + int(created[1])
+        elif line.startswith(("LAMMPS (", "clear")):
+            self.atoms = 0
+        self.setup.follow(line)
+
+    def _open_if_rows_fit(self, lines: bytes) -> None:
+        first_lines = lines[:20_000].split(b"\n", 8)[:8]
+        row = next((line for line in first_lines if len(line.split()) == len(self.header)), None)
+        if row is not None:
+            self._open(self.header, "columns")
+            assert self.table
+            if self.table.headings[0] == "Step" and (step := re.match(rb" +\d+", row)):
+                self.table.step_width = step.end()
+        self.header = []
+
+    def _open(self, headings: list[str], layout: str) -> None:
+        self.close()
+        if headings:
+            self.table = Table(headings, Rows(self.source, len(headings)), layout)
+            self.last_header, self.header_is_due = headings, False
+
+    def _end_record(self, cut: bool = False) -> None:
+        record, self.record = self.record, []
+        if not record:
+            return
+        names, row = [name for name, _ in record], " ".join(value for _, value in record).encode()
+        running = self.table is not None and not self.table_ended
+        if not running and cut and names != self.last_header:
+            self.source.note(f"dropped step {record[0][1]}, whose output may be incomplete")
+            return
+        if not running:
+            self._open(names, "multi")
+        assert self.table
+        if names == self.table.headings:
+            self.table.add(row + b"\n")
+        else:
+            self.table.rows.damaged.append(b"Step " + row)
+
+    def _fail(self, line: str) -> None:
+        self.close()
+        self.error = line
+        if self.found:
+            self.found[-1].attrs["engine_error"] = line
+        self.source.note(f"LAMMPS stopped with {line}")
+
+    def close(self, minimisation: bool = False) -> None:
+        self._end_record(cut=True)
+        table, self.table, self.table_ended = self.table, None, False
+        if table is None:
+            return
+        if minimisation or self.setup.minimising:
+            self.minimisations += 1
+            return
+        setup = self.setup
+        segment = Segment.from_table(
+            setup.columns(table.headings),
+            table.rows.values(),
+            time_unit=LAMMPS_STYLES[setup.units].time if setup.units else "",
+            attrs=setup.attrs() | ({"atoms": self.atoms} if self.atoms else {}),
+            damaged=table.rows.damaged,
+            clock_was_reset=setup.clock_was_reset,
+        )
+        self.found.append(segment)
+        setup.clock_was_reset, setup.last_run_timestep = False, setup.timestep
+
+
+def segments(source: Source) -> Iterator[Segment]:
+    log = Log(source)
+    for part in source.parts():
+        if isinstance(part, str):
+            log.text(part)
+        else:
+            log.numbers(part)
+    log.close()
+    if not log.found and log.error:
+        raise source.error(f"holds no dynamics: LAMMPS stopped with {log.error}")
+    if not log.found and log.minimisations:
+        raise source.error("holds only a minimisation, and no dynamics.")
+    yield from log.found

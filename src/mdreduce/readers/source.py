@@ -1,0 +1,165 @@
+"""An input file as a stream of whole lines, whatever its compression, with limits on its size."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdreduce.errors import InputError
+
+CHUNK_BYTES = 1 << 18  # stays in the processor's cache
+LONGEST_LINE = 16 << 20
+MOST_VALUES = 250_000_000
+MOST_EXPANSION = 200  # MD output compresses 3 to 20 times
+FREE_EXPANSION_BYTES = 32 << 20
+COMPRESSION_CUT = "the compressed data end early; read what came before the break"
+DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+}
+# Starts with the newline before the line, because a literal first character makes the search fast.
+TEXT_LINE = re.compile(rb"\n[ \t]*+((?:[!-*:-\xff]|---)[^\n]*)")
+
+
+@dataclass
+class Source:
+    """The file being read, what the caller wants from it, and what the caller should be told."""
+
+    path: Path
+    select: Sequence[int] | None = None
+    columns: Sequence[str] | None = None
+    summary_only: bool = False
+    notes: list[str] = field(default_factory=list)
+    values_held: int = 0
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}: {problem}")
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def reserve(self, count: int) -> None:
+        """Count numbers about to be held in memory, and refuse when they pass the limit."""
+        self.values_held += count
+        if self.values_held > MOST_VALUES:
+            raise self.error(
+                f"holds more than the limit of {MOST_VALUES:,} numbers. "
+                "Select fewer atoms or columns, or write output less often."
+            )
+
+    @cached_property
+    def head(self) -> bytes:
+        """The start of the content, from which the format is recognised."""
+        with closing(self.raw_chunks()) as chunks:
+            return next(chunks, b"").removeprefix(BOM_UTF8)
+
+    def raw_chunks(self) -> Generator[bytes, None, None]:
+        """The decompressed bytes, in pieces."""
+        try:
+            with self.path.open("rb") as file:
+                magic = file.peek(8)
+                opener = next((op for start, op in DECOMPRESSORS.items() if magic.startswith(start)), None)
+                if opener:
+                    yield from self._expand(opener(file), file.tell)
+                else:
+                    yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+        except (OSError, zlib.error, lzma.LZMAError) as error:
+            raise self.error(f"cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+    def _expand(self, stream: Any, consumed: Callable[[], int]) -> Iterator[bytes]:
+        pending, total = bytearray(), 0
+        try:
+            # read1, unlike read, hands over what came before the break in a stream that was cut.
+            while piece := stream.read1(CHUNK_BYTES):
+                total += len(piece)
+                if total > max(FREE_EXPANSION_BYTES, MOST_EXPANSION * consumed()):
+                    raise self.error(
+                        f"expands more than the limit of {MOST_EXPANSION} times. "
+                        "If it is real output, decompress it first."
+                    )
+                pending += piece
+                if len(pending) >= CHUNK_BYTES:
+                    yield bytes(pending)
+                    pending.clear()
+        except EOFError:
+            self.note(COMPRESSION_CUT)
+        yield bytes(pending)
+
+    def chunks(self, unfinished_line_is_whole: bool = False) -> Iterator[bytes]:
+        """Pieces of whole lines, each line ending in a plain newline."""
+        rest = b""
+        for index, raw in enumerate(self.raw_chunks()):
+            data = rest + raw if index else raw.removeprefix(BOM_UTF8)
+            # A final carriage return may be the first half of a Windows line ending.
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            whole, rest = data[:end], data[end:]
+            if len(rest) > LONGEST_LINE:
+                raise self.error(f"has a line longer than the limit of {LONGEST_LINE >> 20} MiB.")
+            if whole:
+                yield whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in whole else whole
+        if rest.endswith(b"\r") or (rest and unfinished_line_is_whole and COMPRESSION_CUT not in self.notes):
+            yield rest.removesuffix(b"\r") + b"\n"
+        elif rest.strip():
+            self.note(f"dropped the half-written last line, {quote(rest)}")
+
+    def parts(self) -> Iterator[str | bytes]:
+        """Each line that starts with text, stripped, as `str`; each stretch of other lines as `bytes`."""
+        for chunk in self.chunks():
+            start = 0
+            if not _only_numbers(chunk):
+                for line in TEXT_LINE.finditer(b"\n" + chunk):
+                    if line.start() > start:
+                        yield chunk[start : line.start()]
+                    yield decode(line[1]).rstrip()
+                    start = line.end()
+            if start < len(chunk):
+                yield chunk[start:]
+
+    def sections(self, marks: tuple[str, ...] = ("#",)) -> Iterator[tuple[list[str], Iterator[bytes]]]:
+        """Each run of header lines, which start with one of `marks`, with the lines that follow it."""
+        header: list[str] = []
+        parts = (part for part in self.parts() if not part.isspace())
+        for is_header, group in groupby(parts, lambda part: isinstance(part, str) and part.startswith(marks)):
+            if is_header:
+                header = list(map(str, group))
+            else:
+                yield header, (f"{part}\n".encode() if isinstance(part, str) else part for part in group)
+
+    def locate(self, line: bytes) -> str:
+        """Words that lead a user to a line. Lines are counted only now, so sound files never pay for it."""
+        before = 0
+        for chunk in Source(self.path).chunks(unfinished_line_is_whole=True):
+            position = (b"\n" + chunk).find(b"\n" + line + b"\n")
+            if position >= 0:
+                number = before + chunk.count(b"\n", 0, position) + 1
+                return f"line {number}, {quote(line)}"
+            before += chunk.count(b"\n")
+        return quote(line)
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="replace")
+
+
+def quote(line: bytes) -> str:
+    """The start of a line, fit for a message."""
+    return repr(" ".join(decode(line[:400]).split())[:60])
+
+
+def _only_numbers(chunk: bytes) -> bool:
+    codes = np.frombuffer(chunk, np.uint8)
+    letters = np.count_nonzero(codes > ord("9"))
+    return letters == np.count_nonzero((codes | 32) == ord("e")) and b"#" not in chunk
