@@ -1,18 +1,54 @@
-"""How JAX is set up: double precision, and compiler options that suit long loops over small arrays."""
+"""How JAX is set up: double precision, and a CPU compiler tuned for long loops over small arrays.
 
+Import this before JAX computes anything, since XLA reads its flags once.
+"""
+
+import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+# XLA interprets a loop one operation at a time unless the loop is "small". With this threshold every loop
+# that calls no library becomes one native function. It has no per-function option. The user's flags win.
+_NATIVE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
+if "xla_backend_extra_options" not in os.environ.get("XLA_FLAGS", ""):
+    os.environ["XLA_FLAGS"] = f"{_NATIVE_LOOPS} {os.environ.get('XLA_FLAGS', '')}".strip()
 
 jax.config.update("jax_enable_x64", True)
 
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Handing sums to the YNNPACK library would keep the loops around them from being native.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
 
 def compiled(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
-    """`jax.jit` with tuned CPU options. Use it on the outermost function only: JAX refuses to nest options."""
-    options = {
-        "xla_cpu_prefer_vector_width": 512,
-    }
-    return jax.jit(
-        function, compiler_options=options if jax.default_backend() == "cpu" else None, **jit_options
-    )
+    """`jax.jit` with tuned CPU options. For the outermost function only: JAX refuses to nest options."""
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=options, **jit_options)
+
+
+def batch_last(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, call `function` once with the batch as the last axis of every array, in and out.
+
+    `vmap` puts the batch first, where SIMD lanes cannot run across it. An argument that is not batched gets
+    a last axis of length 1.
+    """
+    mapped = custom_vmap(function)
+
+    @mapped.def_vmap
+    def _rule(_size: int, batched: list, *arguments: Any) -> tuple[Any, Any]:
+        if not any(jax.tree.leaves(batched)):  # only tangents are batched, as in a Hessian
+            result = function(*arguments)
+            return result, jax.tree.map(lambda _: False, result)
+        moved = jax.tree.map(
+            lambda a, has: jnp.moveaxis(a, 0, -1) if has else a[..., None], arguments, (*batched,)
+        )
+        result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), function(*moved))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return mapped

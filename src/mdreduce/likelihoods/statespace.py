@@ -1,13 +1,23 @@
-"""The Kalman recursion."""
+"""The Kalman recursion, and the likelihood it gives with a gradient from the disturbance smoother.
 
-from typing import NamedTuple
+The private functions, `predict` and `update` accept one more axis at the end of every array, for a batch.
+"""
+
+from functools import partial, reduce
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.linalg import block_diag
+from jax.custom_derivatives import SymbolicZero
 
-import mdreduce.compilation  # noqa: F401
+from mdreduce.compilation import batch_last
+from mdreduce.likelihoods.elementary import LOG_TWO_PI, log
+
+# A matrix, or the diagonal blocks of one.
+Blocks = Array | tuple[Array, ...]
 
 
 class StateSpace(NamedTuple):
@@ -17,62 +27,191 @@ class StateSpace(NamedTuple):
     its last row: two rows describe a stationary process on an even grid.
     """
 
-    transition: Array  # (N, d, d)
-    process: Array  # (N, d, d)
+    transition: Blocks  # (N, d, d)
+    process: Blocks  # (N, d, d)
     loading: Array  # (N, K, d)
     noise: Array  # (N, K)
 
 
-def _extend(array: Array, rows: int) -> Array:
-    return jnp.concatenate([array, jnp.broadcast_to(array[-1], (rows - len(array), *array.shape[1:]))])
-
-
 def combine(*systems: StateSpace) -> StateSpace:
-    """The sum of independent processes."""
-    rows = max(len(array) for system in systems for array in system)
-    transition, process, loading, noise = zip(*jax.tree.map(lambda a: _extend(a, rows), systems), strict=True)
+    """The sum of independent processes. Its transition and process are tuples of the parts' blocks."""
+    transition, process, loading, noise = zip(*systems, strict=True)
     return StateSpace(
-        jax.vmap(block_diag)(*transition),
-        jax.vmap(block_diag)(*process),
-        jnp.concatenate(loading, axis=-1),
-        jnp.stack(noise).sum(0),
+        tuple(jax.tree.leaves(transition)),
+        tuple(jax.tree.leaves(process)),
+        jnp.concatenate(_same_rows(loading), axis=-1),
+        reduce(jnp.add, _same_rows(noise)),
     )
 
 
-def predict(mean: Array, covariance: Array, transition: Array, process: Array) -> tuple[Array, Array]:
+def predict(mean: Array, covariance: Array, transition: Blocks, process: Blocks) -> tuple[Array, Array]:
     """Carry a state's mean (d,) and covariance (d, d) to the next row."""
-    return transition @ mean, transition @ covariance @ transition.T + process
+    covariance = _times(transition, _transposed(_times(transition, covariance)))
+    for block, span in _spans(process):
+        margins = [(span.start, len(mean) - span.stop)] * 2 + [(0, 0)] * (block.ndim - 2)
+        covariance += jnp.pad(block, margins)
+    return _times(transition, mean[:, None])[:, 0], _symmetric(covariance)
 
 
 def update(
     mean: Array, covariance: Array, loading: Array, noise: Array, value: Array, present: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Condition on one scalar, value = loading·x + N(0, noise). Returns mean, covariance, error, variance."""
-    shared = jnp.where(present, covariance @ loading, 0)
-    variance = jnp.where(present, loading @ shared + noise, 1)
-    error = jnp.where(present, value - loading @ mean, 0)
-    gain = shared / variance
-    return mean + gain * error, covariance - jnp.outer(gain, shared), error, variance
+    return _update(mean, covariance, loading, noise, value, present)[:4]
 
 
 def innovations(system: StateSpace, values: Array, present: Array) -> tuple[Array, Array]:
     """Each value's error of prediction from all before it, and its variance: (N, K), 0 and 1 if absent."""
-
-    def step(state: tuple, row: tuple) -> tuple:
-        (transition, process, *seen) = row
-        mean, covariance = predict(*state, transition, process)
-        found = []
-        for scalar in zip(*seen, strict=True):
-            mean, covariance, *innovation = update(mean, covariance, *scalar)
-            found.append(jnp.stack(innovation))
-        return (mean, covariance), tuple(jnp.stack(found).T)
-
-    size = system.transition.shape[-1]
-    rows = (*(_extend(array, len(values)) for array in system), values, present)
-    return jax.lax.scan(step, (jnp.zeros(size), jnp.zeros((size, size))), rows)[1]
+    return _innovations(_filter(system, values, present)[1])
 
 
+@jax.custom_jvp
 def gaussian_nll(system: StateSpace, values: Array, present: Array) -> Array:
-    """−log p(values), for values and present of shape (N, K)."""
-    error, variance = innovations(system, values, present)
-    return 0.5 * jnp.sum(error**2 / variance + jnp.log(variance) + present * jnp.log(2 * jnp.pi))
+    """−log p(values), for `values` and `present` of shape (N, K). For a Hessian, use forward over reverse."""
+    return batch_last(lambda *data: _nll(_filter(*data)[1], data[-1]))(system, values, present)
+
+
+@partial(gaussian_nll.defjvp, symbolic_zeros=True)
+def _gaussian_nll_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    moving = {
+        i: dot for i, dot in enumerate(jax.tree.leaves(tangents[:2])) if not isinstance(dot, SymbolicZero)
+    }
+
+    def value_and_slopes(system: StateSpace, values: Array, present: Array) -> tuple[Array, list[Array]]:
+        history = _filter(system, values, present)
+        return _nll(history[1], present), _smooth(system, values, present, history, wanted=list(moving))
+
+    nll, slopes = batch_last(value_and_slopes)(*primals)
+    changes = (jnp.sum(slope * dot) for slope, dot in zip(slopes, moving.values(), strict=True))
+    return nll, sum(changes, jnp.zeros(()))
+
+
+class _Update(NamedTuple):
+    mean: Array
+    covariance: Array
+    error: Array
+    variance: Array
+    gain: Array
+
+
+def _update(
+    mean: Array, covariance: Array, loading: Array, noise: Array, value: Array, present: Array
+) -> _Update:
+    shared = jnp.where(present, _weigh(loading, covariance), 0)
+    variance = jnp.where(present, (loading * shared).sum(0) + noise, 1)
+    error = jnp.where(present, value - (loading * mean).sum(0), 0)
+    gain = shared / variance
+    return _Update(mean + gain * error, covariance - gain[:, None] * shared, error, variance, gain)
+
+
+def _filter(system: StateSpace, values: Array, present: Array) -> tuple[list, list[_Update]]:
+    """For all rows: each block's share of the state before the row, and each observable's update."""
+
+    def step(state: tuple[Array, Array], index: Array) -> tuple:
+        (transition, process, *model), *data = _row((system, values, present), index)
+        before = [(state[0][span], state[1][span]) for _, span in _spans(transition)]
+        state, updates = predict(*state, transition, process), []
+        for observable in zip(*model, *data, strict=True):
+            updates.append(_update(*state, *observable))
+            state = updates[-1][:2]
+        return state, (before, updates)
+
+    return jax.lax.scan(step, _zero_state(system, values, present), _indices(values))[1]
+
+
+def _smooth(
+    system: StateSpace, values: Array, present: Array, history: tuple, wanted: list[int]
+) -> list[Array]:
+    """The NLL's gradient in the `wanted` leaves of (system, values).
+
+    `score` and `information` are minus the gradient, and the Hessian, of the later rows' NLL in the state's
+    mean: r and N in Durbin and Koopman's book. The compiler drops whatever no wanted leaf needs.
+    """
+
+    def step(carry: tuple, row: tuple) -> tuple:
+        (score, information), totals = carry
+        index, (before, updates) = row
+        transition, process, loading, seen = _row((*system[:3], present), index)
+        found = []
+        for k, (mean, covariance, error, variance, gain) in reversed(list(enumerate(updates))):
+            surprise = error / variance - (gain * score).sum(0)
+            pull = _weigh(gain, information)
+            precision = seen[k] / variance + (gain * pull).sum(0)
+            by_loading = gain - surprise * mean - _weigh(pull + surprise * score, covariance)
+            found.append((by_loading, (precision - surprise**2) / 2, surprise))
+            score = score + loading[k] * surprise
+            pull = pull - precision / 2 * loading[k]
+            information = information - loading[k][:, None] * pull - pull[:, None] * loading[k]
+
+        by_process = [(information[s, s] - score[s, None] * score[s]) / 2 for _, s in _spans(process)]
+        backward = jax.tree.map(_transposed, transition)
+        earlier, half = _times(backward, score[:, None])[:, 0], _times(backward, information)
+        by_transition = [
+            _times(covariance, half[:, s] - earlier[:, None] * score[s]).swapaxes(0, 1)
+            - score[s, None] * mean
+            for (_, s), (mean, covariance) in zip(_spans(transition), before, strict=True)
+        ]
+        slopes = [*by_transition, *by_process, *(jnp.stack(part[::-1]) for part in zip(*found, strict=True))]
+        totals = [
+            jax.lax.dynamic_update_index_in_dim(total, _row(total, index) + slopes[i], index, 0)
+            for i, total in zip(wanted, totals, strict=True)
+        ]
+        return ((earlier, _symmetric(_times(backward, _transposed(half)))), totals), None
+
+    start = _zero_state(system, values, present)
+    batch, leaves = start[0].shape[1:], jax.tree.leaves((system, values))
+    totals = [jnp.zeros(leaves[i].shape[: leaves[i].ndim - len(batch)] + batch) for i in wanted]
+    return jax.lax.scan(step, (start, totals), (_indices(values), history), reverse=True)[0][1]
+
+
+def _innovations(updates: list[_Update]) -> tuple[Array, Array]:
+    return jnp.stack([u.error for u in updates], axis=1), jnp.stack([u.variance for u in updates], axis=1)
+
+
+def _nll(updates: list[_Update], present: Array) -> Array:
+    error, variance = _innovations(updates)
+    return jnp.sum(error**2 / variance + log(variance) + present * LOG_TWO_PI, axis=(0, 1)) / 2
+
+
+def _zero_state(system: StateSpace, values: Array, present: Array) -> tuple[Array, Array]:
+    size = system.loading.shape[2]
+    batch = (max(a.shape[-1] for a in jax.tree.leaves((system, values, present))),) * (values.ndim - 2)
+    return jnp.zeros((size, *batch)), jnp.zeros((size, size, *batch))
+
+
+def _indices(values: Array) -> Array:
+    return jnp.arange(len(values), dtype=np.uint32)
+
+
+def _row(arrays: Any, index: Array) -> Any:
+    """That row of each array, or the last of one that is shorter."""
+    return jax.tree.map(lambda array: jax.lax.dynamic_index_in_dim(array, index, keepdims=False), arrays)
+
+
+def _same_rows(arrays: tuple[Array, ...]) -> list[Array]:
+    rows = max(map(len, arrays))
+    return [jnp.pad(a, [(0, rows - len(a))] + [(0, 0)] * (a.ndim - 1), mode="edge") for a in arrays]
+
+
+def _spans(matrix: Blocks) -> list[tuple[Array, slice]]:
+    blocks = jax.tree.leaves(matrix)
+    ends = accumulate(block.shape[1] for block in blocks)
+    return [(block, slice(end - block.shape[1], end)) for block, end in zip(blocks, ends, strict=True)]
+
+
+def _times(matrix: Blocks, other: Array) -> Array:
+    """matrix @ other, as sums: a matrix product would be a library call at every row."""
+    return jnp.concatenate([(block[:, :, None] * other[span]).sum(1) for block, span in _spans(matrix)])
+
+
+def _weigh(vector: Array, matrix: Array) -> Array:
+    return (vector[:, None] * matrix).sum(0)
+
+
+def _transposed(matrix: Array) -> Array:
+    return matrix.swapaxes(0, 1)
+
+
+def _symmetric(matrix: Array) -> Array:
+    """Rounding's asymmetric part is not damped by the data, and would grow with an unstable transition."""
+    return (matrix + _transposed(matrix)) / 2
