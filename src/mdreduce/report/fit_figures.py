@@ -1,0 +1,21 @@
+"""All the figures of one fit."""
+
+from itertools import chain
+from pathlib import Path
+
+from mdreduce.report.album import save_figures
+from mdreduce.report.diagnostics import curve_sheets
+from mdreduce.report.estimates import posterior_sheets, run_sheets
+from mdreduce.report.histories import history_sheets
+from mdreduce.report.style import Style
+from mdreduce.results import Fit
+
+
+def draw_fit(fit: Fit, folder: str | Path, style: Style = ()) -> None:
+    """Write NAME.png and NAME.pdf for each figure, and their captions, into the folder."""
+    sheets = chain(
+        history_sheets(fit), curve_sheets(fit.curves.values()), run_sheets(fit), posterior_sheets(fit)
+    )
+    # A figure travels without the page, so it carries the warning itself.
+    problems = fit.metrics["problems"]
+    save_figures(sheets, folder, style, f"Not a result. {problems[0]}" if problems else "")

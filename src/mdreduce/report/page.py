@@ -1,0 +1,120 @@
+"""results/report.html: one offline page, with the comparison table and figure beside it."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import xarray as xr
+import yaml
+from markupsafe import Markup
+
+from mdreduce.report import wording
+from mdreduce.report.album import read_captions, save_figures
+from mdreduce.report.paths import without_absolute_paths
+from mdreduce.report.ranking import ranking_sheets
+from mdreduce.report.screening import PAST_TENSE
+from mdreduce.report.style import Style
+from mdreduce.results import load_fit
+from mdreduce.storage import read_table, whole_file, write_table
+
+try:
+    from mdreduce.validation.comparison import compare, disagreements
+except ModuleNotFoundError:
+    import pandas as pd
+
+    def compare(fits: Any) -> Any:  # type: ignore
+        return pd.DataFrame(columns=["data", "rank", "fit"])
+
+    def disagreements(fits: Any) -> Any:  # type: ignore
+        return []
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    source: Markup
+    """The PNG, as a data address."""
+    width: int
+
+
+def write_report(
+    results_folder: str | Path,
+    ensembles: Sequence[str],
+    fits: Sequence[str],
+    failures: Mapping[str, str],
+    style: Style = (),
+) -> None:
+    """Write report.html, comparison.csv and figures/. `failures` gives each failed fit's message."""
+    results = Path(results_folder)
+    finished = {name: load_fit(results / "fits" / name) for name in fits if name not in failures}
+    unsound = {name: fit for name, fit in finished.items() if fit.metrics["problems"]}
+    sound = {name: fit for name, fit in finished.items() if name not in unsound}
+    comparison = compare(finished)
+    write_table(comparison, results / "comparison.csv")
+    save_figures(ranking_sheets(comparison, list(unsound)), results / "figures", style)
+
+    page = _template(results.resolve().parent).render(
+        fits=finished,
+        sound=sound,
+        unsound=unsound,
+        failures=failures,
+        screenings={name: _screening(results / name) for name in ensembles},
+        comparison=comparison,
+        disagreements=disagreements(sound),
+        comparison_pictures=_pictures(results / "figures"),
+        pictures={name: _pictures(results / "fits" / name / "figures") for name in finished},
+    )
+    with whole_file(results / "report.html") as path:
+        path.write_text(page, encoding="utf-8")
+
+
+def _screening(folder: Path) -> dict[str, Any]:
+    verdicts = read_table(folder / "screening.csv", text=["run", "status", "reason"])
+    with xr.open_dataset(folder / "traces.nc", decode_times=False, decode_timedelta=False) as traces:
+        time_unit = traces["time"].attrs.get("units", "")
+    return {
+        "total": len(verdicts),
+        "counts": {word: int((verdicts["status"] == status).sum()) for status, word in PAST_TENSE.items()},
+        "faulty": list(verdicts[verdicts["status"] != "keep"].itertuples()),
+        "time_unit": time_unit,
+        "pictures": _pictures(folder / "figures"),
+    }
+
+
+def _pictures(folder: Path) -> list[Picture]:
+    pictures = []
+    for name, caption in read_captions(folder).items():
+        png = (folder / f"{name}.png").read_bytes()
+        source = Markup("data:image/png;base64," + b64encode(png).decode())
+        pictures.append(Picture(name, caption, source, int.from_bytes(png[16:20])))
+    return pictures
+
+
+def _template(study: Path) -> jinja2.Template:
+    def private(value: Any) -> Any:
+        is_text = isinstance(value, str) and not isinstance(value, Markup)
+        return without_absolute_paths(value, study) if is_text else value
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mdreduce.report"),
+        autoescape=True,
+        finalize=private,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "unit": wording.unit_text,
+        "number": wording.number,
+        "fixed": wording.fixed,
+        "counted": wording.counted,
+        "yaml": lambda config: yaml.safe_dump(config, allow_unicode=True, sort_keys=False, width=10_000),
+    }
+    environment.globals |= {
+        "interval": wording.interval,
+        "plus_minus": wording.plus_minus,
+        "past_tense": PAST_TENSE,
+    }
+    return environment.get_template("report.html")

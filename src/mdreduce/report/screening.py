@@ -1,0 +1,154 @@
+"""Why each run was trimmed or dropped, against the runs that were kept."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from mdreduce.ensemble import run_times
+from mdreduce.report.album import save_figures
+from mdreduce.report.sheet import Sheet
+from mdreduce.report.style import CONTRAST, MODEL, Style, grey
+from mdreduce.report.thinning import drawable, envelope, thinned
+from mdreduce.report.wording import counted, number, run_text, shortened
+from mdreduce.validation.curves import Axis
+
+PAST_TENSE = {"keep": "kept", "trim": "trimmed", "drop": "dropped"}
+MOST_PANELS = 12
+MOST_KEPT_LINES = 12
+MOST_FAULTY_LINES = 60
+MOST_OVERVIEW_PANELS = 4
+
+
+def draw_screening(traces: xr.Dataset, verdicts: pd.DataFrame, folder: str | Path, style: Style = ()) -> None:
+    """Write screening.png, screening.pdf and their caption into the folder."""
+    save_figures(_sheets(traces, verdicts), folder, style)
+
+
+def _sheets(traces: xr.Dataset, verdicts: pd.DataFrame) -> Iterator[Sheet]:
+    times = run_times(traces)
+    variables = [str(name) for name, values in traces.data_vars.items() if values.dims == ("run", "time")]
+    verdicts = verdicts.set_index("run", drop=False).loc[traces["run"].values].reset_index(drop=True)
+    named = verdicts.get("variable", pd.Series("", verdicts.index))
+    verdicts["variable"] = named.where(named.isin(variables), variables[0])
+    kept = np.flatnonzero(verdicts["status"] == "keep")
+    faulty = verdicts.drop(index=kept)
+
+    if faulty.empty:
+        panels = [(name, faulty) for name in variables[:MOST_OVERVIEW_PANELS]]
+        caption = "The traces as read. Screening kept every run whole."
+    else:
+        keys = ["run", "variable"] if len(faulty) <= MOST_PANELS else ["status", "variable"]
+        panels = [(group["variable"].iloc[0], group) for _, group in faulty.groupby(keys, sort=False)]
+        caption = "What was set aside, in the variable that shows the fault, against the runs kept whole."
+    sheet = Sheet("screening", caption, len(panels), height=11)
+    legend: dict[str, Any] = {}
+    for axes, (name, group) in zip(sheet.axes, panels, strict=True):
+        values = traces[name].to_numpy().astype(float, copy=False)
+        legend |= _draw_kept(axes, times[kept], values[kept])
+        if len(group):
+            legend |= _draw_faulty(axes, times, values, group)
+        x, y = (Axis(label, traces[label].attrs.get("units", "")) for label in ("time", name))
+        sheet.label(axes, x, y, _title(group))
+    sheet.legend = legend
+    yield sheet
+
+
+def _title(group: pd.DataFrame) -> str:
+    if group.empty:
+        return ""
+    first = group.iloc[0]
+    status, run = PAST_TENSE[first["status"]], shortened(run_text(first["run"]))
+    if len(group) == 1:
+        return f"{run}: {status}\n{shortened(first['reason'], 200)}"
+    drawn = f" ({MOST_FAULTY_LINES} drawn)" if len(group) > MOST_FAULTY_LINES else ""
+    return f"{counted(len(group), 'run')} {status}{drawn}\nFor one, {run}: {shortened(first['reason'], 160)}"
+
+
+def _spread_over(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def _lines(axes: Axes, lines: list[tuple[np.ndarray, np.ndarray]], **look: Any) -> LineCollection:
+    collection = LineCollection([np.column_stack(line) for line in lines], **look)
+    axes.add_collection(collection)
+    axes.autoscale_view()
+    return collection
+
+
+def _draw_kept(axes: Axes, times: np.ndarray, values: np.ndarray) -> dict[str, Any]:
+    if not len(values):
+        return {}
+    # Bins hold a few rows of each run, or runs on different clocks would give a comb.
+    bins = int(np.clip(np.median(drawable(values).sum(axis=1)) / 2, 20, 300))
+    band = axes.fill_between(*envelope(times, values, values, bins), color=grey(0.13), linewidth=0)
+    lines = [thinned(times[row], values[row], 200) for row in _spread_over(len(values), MOST_KEPT_LINES)]
+    drawn = _lines(axes, lines, color=grey(0.4), linewidth=0.3, zorder=1.5)
+    some = f"{len(lines)} of them" if len(lines) < len(values) else "each of them"
+    return (
+        {f"range of {counted(len(values), 'kept run')}": band, some: drawn}
+        if len(values) > 1
+        else {"kept": drawn}
+    )
+
+
+def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.DataFrame) -> dict[str, Any]:
+    group = group.iloc[_spread_over(len(group), MOST_FAULTY_LINES)]
+    rows = group.index.to_numpy()
+    low, high = _limits(axes.dataLim.intervaly, values[rows])
+    # A blow-up leaves the panel along its true slope, yet stays within what a renderer can hold.
+    reach = 1e3 * (high - low)
+    used, unused, strays = [], [], []
+    for row, start, end in zip(rows, group["start"], group["end"], strict=True):
+        time, value = times[row], values[row].clip(low - reach, high + reach)
+        inside = (time >= start) & (time <= end)
+        used.append(thinned(time[inside], value[inside], 300))
+        parts = [~(time > start), time >= end] if inside.any() else [np.isfinite(time)]
+        unused += [thinned(time[part], value[part], 300) for part in parts]
+        beyond = np.flatnonzero((value < low) | (value > high))
+        strays += [(time[index], high if value[index] > high else low) for index in beyond[:1]]
+
+    width = 0.8 if len(group) == 1 else 0.4
+    legend: dict[str, Any] = {"set aside": _lines(axes, unused, color=CONTRAST, linewidth=width, zorder=3)}
+    if group["start"].notna().any():
+        legend["kept part"] = _lines(axes, used, color=MODEL, linewidth=width, zorder=2)
+    if len(group) == 1:
+        span = times[rows[0]]
+        for edge in (group["start"].iloc[0], group["end"].iloc[0]):
+            if np.nanmin(span) < edge < np.nanmax(span):
+                legend["cut"] = axes.axvline(edge, color=grey(0.8), linestyle=":", linewidth=0.8)
+    if strays:
+        marks = axes.plot(*np.transpose(strays), "X", color=CONTRAST, markersize=5, clip_on=False, zorder=4)
+        legend["goes off scale"] = marks[0]
+    if strays and len(group) == 1:
+        peak = values[rows[0], np.nanargmax(np.abs(values[rows[0]] - (low + high) / 2))]
+        late = strays[0][0] > np.mean(axes.get_xlim())
+        upward = strays[0][1] == high
+        axes.annotate(
+            f"reaches {number(peak, 4)}",
+            strays[0],
+            (-8 if late else 8, -1 if upward else 2),
+            textcoords="offset points",
+            ha="right" if late else "left",
+            va="top" if upward else "bottom",
+            annotation_clip=False,
+        )
+    axes.set_ylim(low, high)
+    return legend
+
+
+def _limits(kept: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
+    """Wide enough for the kept runs and the bulk of the faulty ones, and for their extremes if near."""
+    faulty = faulty[drawable(faulty)]
+    known = [*kept[np.isfinite(kept)], *(np.quantile(faulty, [0.25, 0.75]) if faulty.size else [])] or [0.0]
+    low, high = min(known), max(known)
+    width = high - low or abs(high) / 100 or 1.0
+    near = faulty[(faulty > low - 4 * width) & (faulty < high + 4 * width)]
+    low, high = near.min(initial=low), near.max(initial=high)
+    margin = max(high - low, width) * (0.05 if near.size == faulty.size else 0.2)
+    return low - margin, high + margin

@@ -1,0 +1,92 @@
+"""The look of the figures: matplotlib's defaults, then ours, then the user's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.style
+from matplotlib.colors import to_rgb
+from matplotlib.font_manager import fontManager
+from matplotlib.rcsetup import cycler
+
+from mdreduce.errors import InputError, suggest
+
+Style = Sequence[str | Path]
+
+# Okabe and Ito's colours, which stay apart under each kind of colour blindness.
+PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
+MODEL, CONTRAST = "C0", "C1"
+HOUSE: dict[str, Any] = {
+    "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.linewidth": 0.6,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": "medium",
+    "axes.xmargin": 0.02,
+    "figure.figsize": (7.0, 4.0),  # Two journal columns wide. The height follows from the panels.
+    "font.size": 8.5,
+    "legend.columnspacing": 1.5,
+    "legend.frameon": False,
+    "legend.handlelength": 1.6,
+    "legend.handletextpad": 0.6,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
+    "savefig.dpi": 200,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+}
+# No style may turn a name into TeX, or move the panels that `Sheet` has placed.
+FORCED: dict[str, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.titley": 1.0,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
+}
+# Tried in turn, where installed, for letters that the style's font lacks.
+SPARE_FONTS = [
+    "DejaVu Sans",
+    "Noto Sans CJK JP",
+    "Noto Sans CJK SC",
+    "Droid Sans Fallback",
+    "WenQuanYi Zen Hei",
+    "Arial Unicode MS",
+]
+
+
+@contextmanager
+def styled(style: Style) -> Iterator[None]:
+    """Draw in the given styles, whatever the caller's settings are, and put those back afterwards."""
+    with mpl.rc_context():
+        matplotlib.style.use(["default", HOUSE])
+        for name in style:
+            try:
+                matplotlib.style.use(name)
+            except (OSError, UnicodeError):
+                raise InputError(
+                    f"style: {str(name)!r} is neither a readable style file nor one of matplotlib's styles. "
+                    + suggest(str(name), matplotlib.style.available)
+                ) from None
+        installed = {font.name for font in fontManager.ttflist}
+        fonts = [*mpl.rcParams["font.family"], *(font for font in SPARE_FONTS if font in installed)]
+        matplotlib.style.use([FORCED, {"font.family": fonts}])
+        yield
+
+
+def check_style(style: Style) -> None:
+    """Raise InputError unless each entry is a style's name or file."""
+    with styled(style):
+        pass
+
+
+def grey(strength: float) -> tuple[float, float, float]:
+    """A colour between the panel's (0) and the text's (1), so that dark styles work too."""
+    paper = mpl.rcParams["axes.facecolor"]
+    ends = zip(to_rgb("white" if paper == "none" else paper), to_rgb(mpl.rcParams["text.color"]), strict=True)
+    red, green, blue = (back + strength * (ink - back) for back, ink in ends)
+    return red, green, blue
