@@ -8,14 +8,12 @@ With z = residual/scale and x = Φ⁻¹(T_ν(z)):
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mdreduce.likelihoods.elementary import LOG_TWO_PI, log
 from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
 from mdreduce.likelihoods.student import student
-
-LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
 class Exponential(NamedTuple):
@@ -34,10 +32,13 @@ def normal_score(z: ArrayLike, nu: ArrayLike | None) -> Array:
 
 
 def _autoregression(x: Array, present: Array, correlation: Exponential) -> tuple[Array, Array]:
+    """Each score's error of prediction from the one before, over its deviation; and the log of that."""
     linked = present & (jnp.arange(len(x)) > 0)
-    steps = jnp.where(linked, correlation.gaps, correlation.length) / correlation.length
-    before = jnp.concatenate([jnp.zeros(1), x[:-1]])
-    return x - jnp.where(linked, jnp.exp(-steps), 0) * before, jnp.where(linked, -jnp.expm1(-2 * steps), 1)
+    gaps, length = correlation
+    steps = (jnp.where(linked, gaps, length) if jnp.ndim(gaps) else gaps) / jnp.asarray(length)
+    variance = -jnp.expm1(-2 * steps)
+    error = (x - jnp.exp(-steps) * jnp.pad(x[:-1], (1, 0))) / jnp.sqrt(variance)
+    return jnp.where(linked, error, x), jnp.where(linked, log(variance) / 2, 0)
 
 
 def copula_nll(
@@ -45,15 +46,16 @@ def copula_nll(
 ) -> Array:
     """−log L of the rows of `residual` (N,) that are `present` (N,)."""
     z = jnp.where(present, residual, 0) / scale
-    x, marginal = (z, z**2 / 2 + LOG_ROOT_TWO_PI) if nu is None else student(z, nu)
-    total = jnp.sum(jnp.where(present, marginal + jnp.log(scale), 0))
-    if correlation is None:
-        return total
+    x, cost = (z, z**2 / 2 + LOG_TWO_PI / 2) if nu is None else student(z, nu)
+    cost += jnp.log(scale)
+    joint = 0.0
     if isinstance(correlation, Exponential):
-        error, variance = _autoregression(x, present, correlation)
-        return total + 0.5 * jnp.sum(error**2 / variance + jnp.log(variance) - x**2)
-    joint = gaussian_nll(correlation, x[:, None], present[:, None])
-    return total + joint - jnp.sum(x**2 / 2 + present * LOG_ROOT_TWO_PI)
+        white, log_deviation = _autoregression(x, present, correlation)
+        cost += (white**2 - x**2) / 2 + log_deviation
+    elif correlation is not None:
+        joint = gaussian_nll(correlation, x[:, None], present[:, None])
+        cost -= (x**2 + LOG_TWO_PI) / 2
+    return joint + jnp.sum(jnp.where(present, cost, 0))
 
 
 def whiten(
@@ -64,7 +66,6 @@ def whiten(
     if correlation is None:
         return x
     if isinstance(correlation, Exponential):
-        error, variance = _autoregression(x, present, correlation)
-    else:
-        error, variance = innovations(correlation, x[:, None], present[:, None])
+        return _autoregression(x, present, correlation)[0]
+    error, variance = innovations(correlation, x[:, None], present[:, None])
     return (error / jnp.sqrt(variance)).reshape(-1)

@@ -26,15 +26,24 @@ def polynomial(x: ArrayLike, coefficients: Sequence[ArrayLike] | Array | np.ndar
 @jax.custom_jvp
 def log(x: Array) -> Array:
     """The natural logarithm of a positive finite double to rounding error, and NaN for any other."""
-    # x = 2^exponent · m with √½ ≤ m < √2, and log m = 2·atanh((m − 1)/(m + 1)).
+    # x = 2^exponent · m with √½ ≤ m < √2.
     bits = jax.lax.bitcast_convert_type(x, np.int64)
     exponent = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
     m = jax.lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), np.float64)
-    s = (m - 1) / (m + 1)
-    result = exponent.astype(np.int32) * np.log(2) + s * polynomial(
-        s * s, [2 / (2 * k + 1) for k in range(10)]
-    )
+    result = exponent.astype(np.int32) * np.log(2) + (m - 1) * _log1p_ratio_near_zero(m - 1)
     return jnp.where((x > 0) & (x < np.inf), result, np.nan)
 
 
 log.defjvps(lambda dot, _, x: dot / x)
+
+
+def log1p_ratio(x: Array) -> Array:
+    """log(1 + x)/x for x ≥ 0, smooth at 0."""
+    small, large = jnp.where(x < 0.4, x, 0), jnp.where(x < 0.4, 1, x)
+    return jnp.where(x < 0.4, _log1p_ratio_near_zero(small), log(1 + large) / large)
+
+
+def _log1p_ratio_near_zero(x: Array) -> Array:
+    """From the series of log(1 + x) = 2·atanh(x/(2 + x)), for √½ ≤ 1 + x ≤ √2."""
+    inverse = 1 / (2 + x)
+    return inverse * polynomial((x * inverse) ** 2, [2 / (2 * k + 1) for k in range(10)])

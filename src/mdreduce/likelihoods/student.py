@@ -1,7 +1,12 @@
-"""Student's t: its log density and its normal score Φ⁻¹(T_ν(z)), fast and differentiable in ν."""
+"""Student's t: its log density and its normal score x = Φ⁻¹(T_ν(z)), fast and differentiable in ν.
+
+With r = log(1 + z²/ν), the score is x = sign(z)·√(νr)·h, where h = 1 + g/ν and g is bounded and smooth for
+all r ≥ 0 and ν ≥ 1. A Chebyshev interpolant in 1/√(1 + r/5) and 1/ν gives g to 1e-8.
+"""
 
 from functools import cache
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,42 +14,76 @@ from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 from scipy import special
 
-import mdreduce.compilation  # noqa: F401
+from mdreduce.likelihoods.elementary import LOG_TWO_PI, log1p_ratio, polynomial
 
-TERMS = 32, 20
-LARGEST = 700.0
+_TERMS = 26, 20  # in r and in ν
+_LARGEST_Z = 1e150  # its square is finite, and r stays below the next
+_LARGEST_R = 700.0
+_BEND = 5.0
+_STRETCH = 2 / (1 - (1 + _LARGEST_R / _BEND) ** -0.5)
 
 
-def _exact(r: np.ndarray, nu: np.ndarray) -> np.ndarray:
-    a = nu / 2
-    near = np.log(special.betaincc(0.5, a, -np.expm1(-np.minimum(r, 0.5))))
-    k = np.arange(90)[:, None, None]
-    series = 1 + np.cumprod((a + 0.5 + k) / (a + 1 + k) * np.exp(-r), axis=0).sum(0)
-    far = -a * r + 0.5 * np.log(-np.expm1(-r)) - np.log(a) - special.betaln(a, 0.5) + np.log(series)
-    return nu * (-special.ndtri_exp(np.where(r < 0.5, near, far) - np.log(2)) / np.sqrt(nu * r) - 1)
+def student(z: ArrayLike, nu: ArrayLike) -> tuple[Array, Array]:
+    """The normal score of each z and −log t_ν(z), for a scalar ν ≥ 1."""
+    return _student(jnp.asarray(z, float), jnp.asarray(nu, float))
+
+
+@jax.custom_jvp
+def _student(z: Array, nu: Array) -> tuple[Array, Array]:
+    return _with_slopes(z, nu)[0]
+
+
+@_student.defjvp
+def _student_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    values, slopes = _with_slopes(*primals)
+    return values, tuple(by_z * tangents[0] + by_nu * tangents[1] for by_z, by_nu in slopes)
+
+
+def _with_slopes(z: Array, nu: Array) -> tuple:
+    """The score and −log density, then the derivatives of each in z and in ν."""
+    # Summing over ν first leaves polynomials in u alone: h, dh/du and dh/dν.
+    inverse = 1 / nu
+    g, g_by_u, g_by_v = polynomial(2 * inverse - 1, _table())
+    series = jnp.stack([g * inverse, g_by_u * inverse, -(g + 2 * inverse * g_by_v) * inverse**2])
+    series = series.at[0, 0].add(1)
+
+    z = jnp.clip(z, -_LARGEST_Z, _LARGEST_Z)
+    q = z**2 * inverse
+    ratio = log1p_ratio(q)
+    r, root, shrink = q * ratio, jnp.sqrt(ratio), 1 / (1 + q)
+    w = 1 / jnp.sqrt(1 + r / _BEND)
+    h, h_by_u, h_by_nu = (polynomial(1 + _STRETCH * (w - 1), row) for row in series)
+
+    score = z * root * h
+    score_by_z = (h / root - r / root * h_by_u * w**3 * (_STRETCH / _BEND)) * shrink
+    score_by_nu = (score - z * score_by_z) * (inverse / 2) + z * root * h_by_nu
+
+    # t_ν(0) = φ(0)·dx/dz at 0, where u = 1. Unlike a ratio of gamma functions, this is accurate at large ν.
+    peak, _, peak_by_nu = series.sum(1)
+    cost = (nu + 1) / 2 * r + (LOG_TWO_PI / 2 - jnp.log(peak))
+    cost_by_z = (1 + inverse) * z * shrink
+    cost_by_nu = (r - z * cost_by_z * inverse) / 2 - peak_by_nu / peak
+    return (score, cost), ((score_by_z, score_by_nu), (cost_by_z, cost_by_nu))
 
 
 @cache
 def _table() -> np.ndarray:
-    u, v = (chebyshev.chebpts1(n) for n in TERMS)
-    values = _exact(np.expm1((u[:, None] + 1) / 2 * np.log1p(LARGEST)), 2 / (v[None] + 1))
-    return chebyshev.chebfit(v, chebyshev.chebfit(u, values, len(u) - 1).T, len(v) - 1)
+    """Coefficients (power of v, 3, power of u) of g, ∂g/∂u and ∂g/∂v, where u and v = 2/ν − 1 span [−1, 1]."""
+    u, v = (chebyshev.chebpts1(count) for count in _TERMS)
+    r = _BEND * ((1 + (u - 1) / _STRETCH) ** -2 - 1)
+    values = _exact_g(r, 2 / (v[:, None] + 1))
+    series = chebyshev.chebfit(v, chebyshev.chebfit(u, values.T, len(u) - 1).T, len(v) - 1)
+    # The series falls off fast enough to be summed as powers, at half the cost of Clenshaw's recurrence.
+    powers = np.apply_along_axis(chebyshev.cheb2poly, 0, np.apply_along_axis(chebyshev.cheb2poly, 1, series))
+    by_u, by_v = powers * np.arange(len(u)), powers * np.arange(len(v))[:, None]
+    return np.stack([powers, np.roll(by_u, -1, axis=1), np.roll(by_v, -1, axis=0)], axis=1)
 
 
-def _clenshaw(x: ArrayLike, coefficients: ArrayLike) -> Array:
-    b = c = 0.0
-    for k in range(len(coefficients) - 1, 0, -1):
-        b, c = coefficients[k] + 2 * x * b - c, b
-    return coefficients[0] + x * b - c
-
-
-def student(z: Array, nu: ArrayLike) -> tuple[Array, Array]:
-    """The normal score of z and −log t_ν(z)."""
-    coefficients = _clenshaw(2 / nu - 1, _table())
-    q = z**2 / nu
-    r = jnp.log1p(q)
-    safe = jnp.where(q < 1e-8, 1, q)
-    ratio = jnp.where(q < 1e-8, 1 - q / 2, jnp.log1p(safe) / safe)
-    h = 1 + _clenshaw(2 * jnp.log1p(r) / np.log1p(LARGEST) - 1, coefficients) / nu
-    peak = 1 + _clenshaw(-1.0, coefficients) / nu
-    return z * jnp.sqrt(ratio) * h, (nu + 1) / 2 * r - jnp.log(peak / np.sqrt(2 * np.pi))
+def _exact_g(r: np.ndarray, nu: np.ndarray) -> np.ndarray:
+    """From P(|T| > z) = I(e^−r; ν/2, ½), whose hypergeometric series takes over before it underflows."""
+    a, k = nu / 2, np.arange(90)[:, None, None]
+    near = np.log(special.betaincc(0.5, a, -np.expm1(-np.minimum(r, 0.5))))
+    series = 1 + np.cumprod((a + 0.5 + k) / (a + 1 + k) * np.exp(-r), axis=0).sum(0)
+    far = np.log(series * np.sqrt(-np.expm1(-r)) / a) - a * r - special.betaln(a, 0.5)
+    score = -special.ndtri_exp(np.where(r < 0.5, near, far) - np.log(2))
+    return nu * (score / np.sqrt(nu * r) - 1)
