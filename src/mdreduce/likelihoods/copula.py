@@ -7,6 +7,7 @@ With z = residual/scale and x = Φ⁻¹(T_ν(z)):
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -37,7 +38,7 @@ def _autoregression(x: Array, present: Array, correlation: Exponential) -> tuple
     gaps, length = correlation
     steps = (jnp.where(linked, gaps, length) if jnp.ndim(gaps) else gaps) / jnp.asarray(length)
     variance = -jnp.expm1(-2 * steps)
-    error = (x - jnp.exp(-steps) * jnp.pad(x[:-1], (1, 0))) / jnp.sqrt(variance)
+    error = (x - jnp.exp(-steps) * jnp.pad(x[:-1], (1, 0))) * jax.lax.rsqrt(variance)
     return jnp.where(linked, error, x), jnp.where(linked, log(variance) / 2, 0)
 
 

@@ -20,7 +20,7 @@ _TERMS = 26, 20  # in r and in ν
 _LARGEST_Z = 1e150  # its square is finite, and r stays below the next
 _LARGEST_R = 700.0
 _BEND = 5.0
-_STRETCH = 2 / (1 - (1 + _LARGEST_R / _BEND) ** -0.5)
+_U_PER_W = 2 / (1 - (1 + _LARGEST_R / _BEND) ** -0.5)
 
 
 def student(z: ArrayLike, nu: ArrayLike) -> tuple[Array, Array]:
@@ -50,18 +50,18 @@ def _with_slopes(z: Array, nu: Array) -> tuple:
     z = jnp.clip(z, -_LARGEST_Z, _LARGEST_Z)
     q = z**2 * inverse
     ratio = log1p_ratio(q)
-    r, root, shrink = q * ratio, jnp.sqrt(ratio), 1 / (1 + q)
-    w = 1 / jnp.sqrt(1 + r / _BEND)
-    h, h_by_u, h_by_nu = (polynomial(1 + _STRETCH * (w - 1), row) for row in series)
+    r, stretch = q * ratio, jax.lax.rsqrt(ratio)  # sign(z)·√(νr) = z/stretch
+    w = jax.lax.rsqrt(1 + r / _BEND)
+    h, h_by_u, h_by_nu = (polynomial(1 + _U_PER_W * (w - 1), row) for row in series)
 
-    score = z * root * h
-    score_by_z = (h / root - r / root * h_by_u * w**3 * (_STRETCH / _BEND)) * shrink
-    score_by_nu = (score - z * score_by_z) * (inverse / 2) + z * root * h_by_nu
+    score = z * h / stretch
+    score_by_z = (h - r * h_by_u * w**3 * (_U_PER_W / _BEND)) * stretch / (1 + q)
+    score_by_nu = z * (h_by_nu + (h - stretch * score_by_z) * (inverse / 2)) / stretch
 
     # t_ν(0) = φ(0)·dx/dz at 0, where u = 1. Unlike a ratio of gamma functions, this is accurate at large ν.
     peak, _, peak_by_nu = series.sum(1)
     cost = (nu + 1) / 2 * r + (LOG_TWO_PI / 2 - jnp.log(peak))
-    cost_by_z = (1 + inverse) * z * shrink
+    cost_by_z = (1 + inverse) * z / (1 + q)
     cost_by_nu = (r - z * cost_by_z * inverse) / 2 - peak_by_nu / peak
     return (score, cost), ((score_by_z, score_by_nu), (cost_by_z, cost_by_nu))
 
@@ -70,7 +70,7 @@ def _with_slopes(z: Array, nu: Array) -> tuple:
 def _table() -> np.ndarray:
     """Coefficients (power of v, 3, power of u) of g, ∂g/∂u and ∂g/∂v, where u and v = 2/ν − 1 span [−1, 1]."""
     u, v = (chebyshev.chebpts1(count) for count in _TERMS)
-    r = _BEND * ((1 + (u - 1) / _STRETCH) ** -2 - 1)
+    r = _BEND * ((1 + (u - 1) / _U_PER_W) ** -2 - 1)
     values = _exact_g(r, 2 / (v[:, None] + 1))
     series = chebyshev.chebfit(v, chebyshev.chebfit(u, values.T, len(u) - 1).T, len(v) - 1)
     # The series falls off fast enough to be summed as powers, at half the cost of Clenshaw's recurrence.
