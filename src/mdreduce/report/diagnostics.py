@@ -55,7 +55,7 @@ def _draw(axes: Axes, curve: xr.Dataset, x_axis: Axis, y_axis: Axis) -> dict[str
         y = _on_scale(line, y_axis)
         shown = _thinned_on_scale(x, y, x_axis) if len(x) > 2 * BINS else (x, y)
         if points:
-            size = {"markersize": 2} if len(x) > MOST_ERROR_BARS else {}
+            size: dict[str, Any] = {"markersize": 2} if len(x) > MOST_ERROR_BARS else {}
             (handle,) = axes.plot(*shown, marker="o", linestyle="", markeredgewidth=0, **size, **look)
         else:
             (handle,) = axes.plot(*shown, linestyle=dash, **look)

@@ -61,7 +61,7 @@ def forest(axes: Axes, table: pd.DataFrame, colour: Any) -> Any:
     estimate, lower, upper = (table[column].to_numpy(float) for column in ("estimate", "lower", "upper"))
     rows = np.arange(len(table))
     few = len(table) <= MOST_NAMED_RUNS
-    size = {} if few else {"markersize": 1.5}
+    size: dict[str, Any] = {} if few else {"markersize": 1.5}
     (points,) = axes.plot(_finite(table["estimate"]), rows, "o", color=colour, markeredgewidth=0, **size)
     widths = (upper - lower)[drawable(lower, upper)]
     if widths.size:

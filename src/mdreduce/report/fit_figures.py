@@ -7,6 +7,7 @@ from mdreduce.report.album import save_figures
 from mdreduce.report.diagnostics import curve_sheets
 from mdreduce.report.estimates import posterior_sheets, run_sheets
 from mdreduce.report.histories import history_sheets
+from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.style import Style
 from mdreduce.results import Fit
 
@@ -18,4 +19,5 @@ def draw_fit(fit: Fit, folder: str | Path, style: Style = ()) -> None:
     )
     # A figure travels without the page, so it carries the warning itself.
     problems = fit.metrics["problems"]
-    save_figures(sheets, folder, style, f"Not a result. {problems[0]}" if problems else "")
+    banner = f"Not a result. {problems[0]}" if problems else ""
+    save_figures(sheets, folder, style, without_absolute_paths(banner, Path.cwd()))

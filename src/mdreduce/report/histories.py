@@ -36,7 +36,7 @@ def _sheet(fit: Fit, name: str, role: str, subject: str) -> Iterator[Sheet]:
     times = run_times(prediction)
     columns = [prediction[name + suffix].to_numpy() for suffix in SUFFIXES]
     r2 = _r2(columns[0], columns[1])
-    chosen = _choose(fit, r2, drawable(columns[0]).any(axis=1))
+    chosen = _choose(fit, r2, np.count_nonzero(drawable(columns[0]), axis=1) > 0)
     if not chosen:
         return
     ends = [_close_up_end(times[row], columns[0][row]) for row in chosen]
@@ -53,7 +53,7 @@ def _sheet(fit: Fit, name: str, role: str, subject: str) -> Iterator[Sheet]:
     panels = iter(sheet.axes)
     for row, why in chosen.items():
         run = shortened(run_text(str(prediction["run"].values[row])))
-        titles = [f"{run}: {why}R² = {fixed(r2[row])}", f"{run}: close-up"]
+        titles = [f"{run}: {why}R²\u00a0=\u00a0{fixed(r2[row])}", f"{run}: close-up"]
         for length, title in zip(views, titles, strict=False):
             axes = next(panels)
             start = times[row][drawable(columns[0][row])].min()
@@ -96,7 +96,9 @@ def _close_up_end(time: np.ndarray, md: np.ndarray) -> float:
     """How long a stretch shows single swings, or infinity if the whole trace does."""
     present = drawable(md)
     time, md = time[present], md[present]
-    crossings = np.flatnonzero(np.diff(md > md.mean()))
+    # Jitter about the mean is no swing.
+    away = np.flatnonzero(np.abs(md - md.mean()) > 0.3 * md.std())
+    crossings = away[:-1][np.diff(md[away] > md.mean())]
     if len(crossings) <= SMEAR:
         return np.inf
     return min(time[max(crossings[CLOSE_UP], 80)] - time[0], (time[-1] - time[0]) / 4)
@@ -106,10 +108,10 @@ def _draw(
     axes: Axes, time: np.ndarray, md: np.ndarray, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> dict[str, Any]:
     width = mpl.rcParams["lines.linewidth"]
-    band = axes.fill_between(*envelope(time, lower, upper), color=MODEL, alpha=0.22, linewidth=0)
+    band = axes.fill_between(*envelope(time, lower, upper), color=MODEL, alpha=0.25, linewidth=0, zorder=2.1)
     look: dict[str, Any] = {"linestyle": "-", "linewidth": 0.55 * width}
     if drawable(md).sum() < 60:
         look = {"marker": "o", "linestyle": ""}
-    (data,) = axes.plot(*thinned(time, md), color=grey(0.85), **look)
-    (model,) = axes.plot(*thinned(time, mean), color=MODEL, linestyle="-", linewidth=0.9 * width)
+    (data,) = axes.plot(*thinned(time, md), color=grey(0.7), **look)
+    (model,) = axes.plot(*thinned(time, mean), color=MODEL, linestyle="-", linewidth=0.9 * width, zorder=3)
     return {"MD": data, "model": model, "95% band": band}

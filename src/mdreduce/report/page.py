@@ -107,7 +107,7 @@ def _template(study: Path) -> jinja2.Template:
     )
     environment.filters |= {
         "unit": wording.unit_text,
-        "number": wording.number,
+        "exact": wording.exact,
         "fixed": wording.fixed,
         "counted": wording.counted,
         "yaml": lambda config: yaml.safe_dump(config, allow_unicode=True, sort_keys=False, width=10_000),

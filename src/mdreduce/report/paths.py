@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-# A slash that starts a word, and the rest of its line.
-PATH_START = re.compile(r"""(?:^|(?<=[\s'"`(\[=:,]))/(?=[^\s/])""")
+# A slash that starts a word.
+PATH_START = re.compile(r"""(?:^|(?<=file://)|(?<=[\s'"`(\[=:,]))/(?=[^\s/])""")
 UNSPACED_FOLDERS = re.compile(r"/(?:[^\s/]+/)+")
 
 

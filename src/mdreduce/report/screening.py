@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 
 from mdreduce.ensemble import run_times
 from mdreduce.report.album import save_figures
+from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import CONTRAST, MODEL, Style, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
@@ -21,7 +22,7 @@ from mdreduce.validation.curves import Axis
 PAST_TENSE = {"keep": "kept", "trim": "trimmed", "drop": "dropped"}
 MOST_PANELS = 12
 MOST_KEPT_LINES = 12
-MOST_FAULTY_LINES = 60
+MOST_FAULTY_LINES = 20
 MOST_OVERVIEW_PANELS = 4
 
 
@@ -50,7 +51,7 @@ def _sheets(traces: xr.Dataset, verdicts: pd.DataFrame) -> Iterator[Sheet]:
     legend: dict[str, Any] = {}
     for axes, (name, group) in zip(sheet.axes, panels, strict=True):
         values = traces[name].to_numpy().astype(float, copy=False)
-        legend |= _draw_kept(axes, times[kept], values[kept])
+        legend |= _draw_kept(axes, times[kept], values[kept], grey(0.4) if len(group) else MODEL)
         if len(group):
             legend |= _draw_faulty(axes, times, values, group)
         x, y = (Axis(label, traces[label].attrs.get("units", "")) for label in ("time", name))
@@ -63,11 +64,12 @@ def _title(group: pd.DataFrame) -> str:
     if group.empty:
         return ""
     first = group.iloc[0]
-    status, run = PAST_TENSE[first["status"]], shortened(run_text(first["run"]))
+    status, run = PAST_TENSE[first["status"]], shortened(run_text(str(first["run"])))
+    reason = shortened(without_absolute_paths(first["reason"], Path.cwd()), 200)
     if len(group) == 1:
-        return f"{run}: {status}\n{shortened(first['reason'], 200)}"
+        return f"{run}: {status}\n{reason}"
     drawn = f" ({MOST_FAULTY_LINES} drawn)" if len(group) > MOST_FAULTY_LINES else ""
-    return f"{counted(len(group), 'run')} {status}{drawn}\nFor one, {run}: {shortened(first['reason'], 160)}"
+    return f"{counted(len(group), 'run')} {status}{drawn}\nFor one, {run}: {reason}"
 
 
 def _spread_over(count: int, most: int) -> np.ndarray:
@@ -81,25 +83,23 @@ def _lines(axes: Axes, lines: list[tuple[np.ndarray, np.ndarray]], **look: Any) 
     return collection
 
 
-def _draw_kept(axes: Axes, times: np.ndarray, values: np.ndarray) -> dict[str, Any]:
+def _draw_kept(axes: Axes, times: np.ndarray, values: np.ndarray, colour: Any) -> dict[str, Any]:
     if not len(values):
         return {}
     # Bins hold a few rows of each run, or runs on different clocks would give a comb.
     bins = int(np.clip(np.median(drawable(values).sum(axis=1)) / 2, 20, 300))
     band = axes.fill_between(*envelope(times, values, values, bins), color=grey(0.13), linewidth=0)
     lines = [thinned(times[row], values[row], 200) for row in _spread_over(len(values), MOST_KEPT_LINES)]
-    drawn = _lines(axes, lines, color=grey(0.4), linewidth=0.3, zorder=1.5)
-    some = f"{len(lines)} of them" if len(lines) < len(values) else "each of them"
-    return (
-        {f"range of {counted(len(values), 'kept run')}": band, some: drawn}
-        if len(values) > 1
-        else {"kept": drawn}
-    )
+    drawn = _lines(axes, lines, color=colour, linewidth=0.3, zorder=1.5)
+    return {f"{counted(len(values), 'run')} kept whole": (band, drawn)}
 
 
 def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.DataFrame) -> dict[str, Any]:
     group = group.iloc[_spread_over(len(group), MOST_FAULTY_LINES)]
     rows = group.index.to_numpy()
+    if np.isnan(values[rows]).all():
+        axes.text(0.5, 0.9, "no values to draw", color=CONTRAST, ha="center", transform=axes.transAxes)
+        return {}
     low, high = _limits(axes.dataLim.intervaly, values[rows])
     # A blow-up leaves the panel along its true slope, yet stays within what a renderer can hold.
     reach = 1e3 * (high - low)

@@ -17,7 +17,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import ScaledTranslation
 
 from mdreduce.report.ticks import linear_ticks, log_ticks
-from mdreduce.report.wording import power_of_ten, shortened, unit_text
+from mdreduce.report.wording import power_of_ten, row_names, shortened, unit_text
 from mdreduce.validation.curves import Axis
 
 POINT = 1 / 72
@@ -88,11 +88,12 @@ class Sheet:
         panel_width = max((room - sum(gutters) - 1.5 * self._em) / columns, 4 * self._em)
 
         # The figure's height is known last, so places are measured down from its top.
-        top = ScaledTranslation(0, 1, self.figure.transFigure)
+        top = ScaledTranslation(0, 1, self.figure.transFigure)  # type: ignore[arg-type]
         from_top = self.figure.dpi_scale_trans + top
         depth = margin
         depth += self._write(banner, room, (margin, -depth), from_top, weight="bold")
-        depth += self._key(self.legend, room - gutters[0], (margin + gutters[0], -depth), from_top)
+        indent = min(gutters[0], 5 * self._em)
+        depth += self._key(self.legend, room - indent, (margin + indent, -depth), from_top)
         boxes = []
         for first in range(0, len(self.axes), columns):
             row = self.axes[first : first + columns]
@@ -172,7 +173,7 @@ class Sheet:
         """Tick and name the y axis, and give the width that this takes."""
         y = self._labels[axes][1]
         if not isinstance(y, Axis):
-            names = [shortened(name) for name in y] if index % self._columns == 0 else []
+            names = row_names(y) if index % self._columns == 0 else []
             axes.set_yticks(range(len(names)), names)
             axes.tick_params(axis="y", which="both", length=0)
             return _width(names, "ytick.labelsize") + _tick_room("y")
@@ -195,4 +196,4 @@ def _tick_room(side: str) -> float:
 
 def _axis_text(axis: Axis, exponent: int) -> str:
     unit = f"{power_of_ten(exponent) if exponent else ''} {unit_text(axis.unit)}".strip()
-    return f"{shortened(axis.label, 60)} ({unit})" if unit else shortened(axis.label, 60)
+    return f"{shortened(axis.label)} ({unit})" if unit else shortened(axis.label)

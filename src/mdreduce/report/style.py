@@ -56,6 +56,7 @@ SPARE_FONTS = [
     "Droid Sans Fallback",
     "WenQuanYi Zen Hei",
     "Arial Unicode MS",
+    "Microsoft YaHei",
 ]
 
 

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
+from os.path import commonprefix
 
 SYMBOLS = {"epsilon": "ε", "sigma": "σ", "tau": "τ", "angstrom": "Å"}
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -33,6 +35,11 @@ def number(value: float | None, digits: int = 3) -> str:
     return _rounded(value, _exponent(value, digits) - digits + 1)
 
 
+def exact(value: float) -> str:
+    """A value that has no error, to at most six digits and with no trailing zeros."""
+    return number(value, len(Decimal(f"{value:.6g}").normalize().as_tuple().digits))
+
+
 def fixed(value: float | None, decimals: int = 2) -> str:
     """A score to so many decimal places."""
     if value is None or not abs(value) < 1e4:
@@ -47,7 +54,7 @@ def interval(estimate: float, lower: float, upper: float) -> tuple[str, str]:
     sides = [side for side in (estimate - lower, upper - estimate) if 0 < side < math.inf]
     if not sides:
         bounds = f"{number(lower)} to {number(upper)}" if lower < upper else MISSING
-        return number(estimate, 6), bounds
+        return exact(estimate), bounds
     place = max(_exponent(min(sides), 2) - 1, _exponent(estimate or min(sides), 2) - MOST_DIGITS)
     # Nothing rounds to zero, and a bound that is orders of magnitude away gets just two digits.
     largest = 100 * max(abs(estimate), min(sides))
@@ -82,10 +89,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def shortened(name: str, most: int = 28) -> str:
+def shortened(name: str, most: int = 60) -> str:
     """A name on one line, without its middle if it is too long for a figure."""
     name = " ".join(name.split())
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
+
+
+def row_names(names: Sequence[str], most: int = 28) -> list[str]:
+    """Names short enough for an axis. Long ones first lose what they share, so that they stay apart."""
+    if len(names) > 1 and max(map(len, names)) > most:
+        start = len(commonprefix(list(names)))  # noqa: RUF071
+        end = len(commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
+        start, end = max(start - 4, 0), max(end - 4, 0)
+        names = ["…" * (start > 0) + name[start : len(name) - end] + "…" * (end > 0) for name in names]
+    return [shortened(name, most) for name in names]
 
 
 def run_text(run: str) -> str:

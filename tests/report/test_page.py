@@ -1,0 +1,134 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from report.studies import AWKWARD, make_fit, make_traces, with_one_figure
+
+from mdreduce.ensemble import save_traces
+from mdreduce.report import draw_fit, draw_screening, write_report
+from mdreduce.storage import write_table
+
+ENSEMBLE, GOOD, STUCK, FAILED = "<i>bar $", '=fit "β" <b>', "_stuck", "it's <u>broken"
+VARIABLE = "e <img src=x> $e$"
+PROBLEM = "decay_rate is not identified by the data."
+BROWSER_FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--allow-file-access-from-files",
+]
+# The report allows no script, so a page around it looks in, at the width of a phone.
+PROBE = """<meta charset="utf-8"><pre id="seen"></pre><iframe src="report.html" width="400" onload="
+const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
+seen.textContent = JSON.stringify({
+  text: page.body.innerText,
+  tags: all('body *').map(element => element.localName),
+  widths: all('img').map(image => image.naturalWidth),
+  lost: all('a').map(link => link.getAttribute('href')).filter(target => !page.querySelector(target)),
+  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+})"></iframe>"""
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    study = tmp_path_factory.mktemp("my study")
+    folder = study / "results"
+    traces, verdicts = make_traces(AWKWARD, variable=VARIABLE)
+    verdicts.loc[:3, ["status", "reason"]] = ["trim", "it starts late"]
+    save_traces(traces, folder / ENSEMBLE / "traces.nc")
+    write_table(verdicts, folder / ENSEMBLE / "screening.csv")
+    draw_screening(traces, verdicts, folder / ENSEMBLE / "figures")
+
+    good = make_fit(AWKWARD, variable=VARIABLE)
+    good.metrics["warnings"].append("One run is short.")
+    good.metrics["unscreened"] = {"decay_rate": {"estimate": 0.16412, "lower": 0.0123, "upper": 0.3159}}
+    good.description["config"]["model"] = f"{study.parent}/mine.py:Mine"
+    stuck = make_fit(AWKWARD, variable=VARIABLE, problems=[PROBLEM], rate=0.7777)
+    for name, fit in {GOOD: good, STUCK: stuck}.items():
+        fit.save(folder / "fits" / name)
+        draw_fit(with_one_figure(fit), folder / "fits" / name / "figures")
+    write_report(folder, [ENSEMBLE], [STUCK, GOOD, FAILED], {FAILED: f"{study}/model.py, line 3: x < y"})
+    return folder
+
+
+def source(results):
+    return re.sub(r"base64,[^\"]+", "", (results / "report.html").read_text(encoding="utf-8"))
+
+
+def visible(results):
+    return " ".join(html.unescape(re.sub(r"(?s)<head>.*</head>|<[^>]+>", " ", source(results))).split())
+
+
+def test_the_page_gives_problems_then_the_answer_then_the_rest(results):
+    expected = [
+        f"{STUCK} is not a result {PROBLEM}",
+        f"{FAILED} failed model.py, line 3: x < y",
+        "decay_rate = 0.0245 τ⁻¹ 95% interval: 0.0231 to 0.0259 Velocity decays as",
+        "One run is short.",
+        "decay_rate would be 0.16 τ⁻¹ (0.01 to 0.32)",
+        "its temperature is 0.7, not 0.3",
+        "Overconfidence in decay_rate 0.93",
+        "Each run was fitted alone",
+    ]
+    text = visible(results)
+    places = [text.index(part) for part in expected]
+    assert places == sorted(places)
+
+
+def test_a_fit_with_a_problem_shows_no_estimate(results):
+    assert "0.77" not in visible(results)
+
+
+def test_the_page_needs_no_other_file_and_names_no_folder(results):
+    page = source(results)
+    assert all(target.startswith(("#", "data:")) for target in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert "mine.py:Mine" in page
+    assert not [part for part in results.parts[2:-1] if part in html.unescape(page)]
+
+
+def test_the_page_has_the_same_bytes_wherever_the_results_are(results, tmp_path):
+    copy = shutil.copytree(results, tmp_path / "results")
+    for folder in (copy, shutil.copytree(results, tmp_path / "elsewhere" / "results")):
+        write_report(folder, [ENSEMBLE], [STUCK, GOOD], {})
+    for name in ("report.html", "comparison.csv"):
+        assert (copy / name).read_bytes() == (folder / name).read_bytes()
+
+
+def test_a_study_without_fits_still_reports_its_screening(results, tmp_path):
+    shutil.copytree(results / ENSEMBLE, tmp_path / ENSEMBLE)
+    write_report(tmp_path, [ENSEMBLE], [], {})
+    assert "The config asks for no fit." in visible(tmp_path)
+    assert "6 runs: 5 trimmed, 1 dropped" in visible(tmp_path)
+
+
+def test_in_a_browser_names_are_text_and_every_figure_loads(results, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("no Chromium on PATH")
+    shutil.copy(results / "report.html", tmp_path)
+    (tmp_path / "probe.html").write_text(PROBE, encoding="utf-8")
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = [browser, *BROWSER_FLAGS, *as_root, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    done = subprocess.run(
+        [*command, (tmp_path / "probe.html").as_uri()],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        check=True,
+    )
+    seen = json.loads(html.unescape(re.search(r'(?s)<pre id="seen">(.*?)</pre>', done.stdout)[1]))
+    for name in (*AWKWARD, ENSEMBLE, GOOD, STUCK, FAILED, VARIABLE):
+        assert name in seen["text"]
+    assert not {"script", "i", "u"} & set(seen["tags"])
+    assert len(seen["widths"]) == len(list(results.rglob("*.png")))
+    assert min(seen["widths"]) > 0
+    assert seen["lost"] == []
+    assert seen["overflow"] == 0
