@@ -1,0 +1,5 @@
+import sys
+
+from mdreduce.cli import main
+
+sys.exit(main())

@@ -1,0 +1,208 @@
+"""`mdreduce init`: a commented config.yaml that runs as it stands."""
+
+import json
+import re
+import shutil
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from mdreduce.bundle import BUNDLE
+from mdreduce.commands.choose import choose_variables
+from mdreduce.commands.survey import Series, survey
+from mdreduce.config.study import TAKEN_IN_RESULTS
+from mdreduce.ensemble import check_ensemble
+from mdreduce.ensemble.discovery import RUN, find_runs
+from mdreduce.errors import InputError
+from mdreduce.models.catalogue import BUILT_IN
+from mdreduce.models.first_choice import FirstChoice, first_choice
+from mdreduce.storage import whole_file
+from mdreduce.workflow.sample import sample_traces
+
+CONFIG = Path("config.yaml")
+MOST_COLUMNS_LISTED = 40
+# Below this share of the runs, a file is left out: every run that lacked it would be dropped.
+COMPLETE_ENOUGH = 0.75
+HEADER = """\
+# Written by `mdreduce init`. Check `variables` and `model`, then start with `mdreduce run`.
+# `mdreduce inspect FILE` shows a file's blocks, columns and units. Paths count from this folder.
+seed: 0
+"""
+TEMPLATE = """\
+ensembles:
+  runs:
+    files: ["runs/{run}/log.lammps"]  # {run} names the replica
+    variables: {energy: KinEng}  # our name: the file's column
+"""
+NO_CLOCK = (
+    "The files give no time, so times count steps or rows. Replace `units` with `timestep: 2 fs`, or yours."
+)
+
+
+@dataclass
+class Draft:
+    """One ensemble, and a first fit to it."""
+
+    name: str
+    series: list[Series]
+    settings: dict[str, Any]
+    fit: FirstChoice
+    problem: str
+
+
+def unpack_example() -> str:
+    _refuse_to_replace(CONFIG, Path("example"))
+    shutil.copytree(BUNDLE / "example", "example", copy_function=shutil.copyfile)
+    _write((BUNDLE / "config.yaml").read_text(encoding="utf-8"))
+    return "Wrote config.yaml and example/. Next: mdreduce run"
+
+
+def write_config(arguments: list[str]) -> str:
+    """Write the config for these folders, files or patterns, and say what it holds."""
+    _refuse_to_replace(CONFIG)
+    ensembles = survey(arguments or ["."])
+    if not ensembles and arguments:
+        raise InputError(
+            "none of these files is MD output with two rows or more. `mdreduce inspect FILE` says why."
+        )
+    if not ensembles:
+        _write(f"{HEADER}\n{TEMPLATE}")
+        return "No MD output was found here, so config.yaml is a template. Put your files and columns in it."
+    drafts = [_draft(name, series) for name, series in zip(_names(ensembles), ensembles, strict=True)]
+    lines = [HEADER, "ensembles:  # an ensemble is the replicas of one experiment"]
+    lines += [line for draft in drafts for line in _ensemble_lines(draft)]
+    lines += ["fits:", *(line for draft in drafts for line in _fit_lines(draft))]
+    _write("\n".join(lines))
+    return "\n".join(["Wrote config.yaml.", *map(_summary, drafts), "Check it, then: mdreduce run"])
+
+
+def _refuse_to_replace(*paths: Path) -> None:
+    for path in paths:
+        if path.exists() or path.is_symlink():
+            raise InputError(
+                f"{path} is already here, and init replaces nothing. Move it, or use another folder."
+            )
+
+
+def _write(text: str) -> None:
+    with whole_file(CONFIG) as path:
+        path.write_text(text, encoding="utf-8")
+
+
+def _names(ensembles: list[list[Series]]) -> list[str]:
+    """The words of each ensemble's path that set it apart from the others; for one alone, its folder."""
+    paths = [[part.replace(RUN, "") for part in one[0].pattern.split("/")] for one in ensembles]
+    names: list[str] = []
+    for parts in paths:
+        own = [part for part in parts if any(part not in other for other in paths)]
+        words = own or [part for part in parts[:-1] if part.strip(".")][-1:]
+        text = "_".join(word.partition(".")[0] if word == parts[-1] else word for word in words)
+        name = base = re.sub(r"[^\w.+=-]+", "_", text)[:60].strip("_.+=-") or "runs"
+        while name.casefold() in (*TAKEN_IN_RESULTS, *map(str.casefold, names)):
+            name = f"{base}_{len(names) + 1}" if name == base else f"{name}_"
+        names.append(name)
+    return names
+
+
+def _draft(name: str, ensemble: list[Series]) -> Draft:
+    runs = ensemble[0].files
+    complete = [series for series in ensemble if len(series.files) >= COMPLETE_ENOUGH * len(runs)]
+    chosen = choose_variables(complete)
+    used = [series for series in complete if any(choice.series is series for choice in chosen.values())]
+    # A log brings the clock, the temperature and the energies that screening looks at.
+    logs = [series for series in complete if any(column.role for column in series.block.columns)]
+    used += [] if any(series in logs for series in used) else logs[:1]
+    settings: dict[str, Any] = {"files": [series.pattern for series in used]}
+    settings["variables"] = {variable: choice.column for variable, choice in chosen.items()}
+    if all(series.block.time_unit in ("step", "row") for series in used):
+        settings["units"] = {"time": "step"}
+    given = {run for series in ensemble for run in series.files}
+    if others := [run for run in find_runs(settings["files"]) if run not in given]:
+        splits = any("*" in choice.column or choice.series.block.dimension for choice in chosen.values())
+        settings["screen"] = {"drop": [f"{run}:*" if splits else run for run in others]}
+
+    first, problem, values = next(iter(chosen)), "", np.empty(0)
+    try:
+        check_ensemble(settings)
+        if (traces := sample_traces(settings)) is not None:
+            values = max((row[np.isfinite(row)] for row in traces[first].to_numpy()), key=len)
+    except InputError as error:
+        problem = str(error)
+    fit = first_choice(first, values)
+    settings["variables"] = {
+        fit.variable if key == first else key: one for key, one in settings["variables"].items()
+    }
+    return Draft(name, ensemble, settings, fit, problem)
+
+
+def _ensemble_lines(draft: Draft) -> list[str]:
+    settings, block = draft.settings, draft.series[0].block
+    lines = [f"  {_yaml(draft.name)}:"]
+    if RUN in draft.series[0].pattern:
+        lines += _comment(f"{RUN} names the replica. A run's files are joined on step.")
+    lines.append(f"    files: {json.dumps(settings['files'], ensure_ascii=False)}")
+    for series in draft.series:
+        columns = [column.name for column in series.block.columns]
+        listed = ", ".join(columns[:MOST_COLUMNS_LISTED]) + ", ..." * (len(columns) > MOST_COLUMNS_LISTED)
+        unused = f", not used; in {len(series.files)} run(s)" * (series.pattern not in settings["files"])
+        lines += _comment(f"{series.pattern} ({series.block.attrs['format']}{unused}) has: {listed}")
+    lines.append(f"    variables: {_yaml(settings['variables'])}  # our name: the file's column")
+    if "units" in settings:
+        lines += [*_comment(NO_CLOCK), f"    units: {_yaml(settings['units'])}"]
+    elif not any("unit_style" in series.block.attrs for series in draft.series):
+        lines.append(
+            "    # units: {time: ps, energy: eV}  # or a style such as metal, for what the files do not say"
+        )
+    if block.attrs["blocks"] > 1:
+        lines.append(f"    # block: -1  # the last of {block.attrs['blocks']}; the first is 0")
+    lines.append("    # window: [0, null]  # the span of time to use")
+    if "screen" in settings:
+        lines += [
+            *_comment("The pattern also matches these, which you did not name."),
+            f"    screen: {_yaml(settings['screen'])}",
+        ]
+    return [*lines, ""]
+
+
+def _fit_lines(draft: Draft) -> list[str]:
+    observed, *others = draft.settings["variables"]
+    lines = [f"  {_yaml(draft.name)}:", f"    ensemble: {_yaml(draft.name)}"]
+    lines += _comment(f"A first guess: {draft.fit.why}. The models are {', '.join(BUILT_IN)}.")
+    lines += [f"    model: {draft.fit.model}", f"    observe: {observed}"]
+    if others and draft.fit.constants:
+        lines.append(f"    validate: {others[0]}  # predicted and scored, never fitted")
+    if draft.fit.constants:
+        lines.append(
+            f"    # constants: {draft.fit.constants}  # put in your own, to fix the velocity's scale"
+        )
+    return [*lines, "    # holdout: []  # runs left out of the fit and used only for scores", ""]
+
+
+def _summary(draft: Draft) -> str:
+    settings, count = draft.settings, len(draft.series[0].files)
+    variables = ", ".join(f"{name} = {column}" for name, column in settings["variables"].items())
+    lines = [f"  {draft.name}: {count} run{'s' * (count != 1)} in {' and '.join(settings['files'])}"]
+    lines += [f"    {variables}; model: {draft.fit.model}"]
+    lines += [f"    {NO_CLOCK}"] * ("units" in settings) + [f"    Mend this first: {draft.problem}"] * bool(
+        draft.problem
+    )
+    return "\n".join(lines)
+
+
+def _comment(text: str) -> list[str]:
+    printable = "".join(character if character.isprintable() else "?" for character in text)
+    return textwrap.wrap(
+        printable, 110, initial_indent="    # ", subsequent_indent="    #   ", break_on_hyphens=False
+    )
+
+
+def _yaml(value: Any) -> str:
+    """On one line, quoted where it must be."""
+    text = yaml.safe_dump(
+        [value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=float("inf")
+    )
+    return text.strip()[1:-1]

@@ -1,0 +1,49 @@
+"""`mdreduce run`: Snakemake on the packaged workflow."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NoReturn
+
+from mdreduce.bundle import BUNDLE
+from mdreduce.errors import InputError
+
+PROFILES = BUNDLE / "workflow" / "profiles"
+PLUGINS = {"slurm": "snakemake-executor-plugin-slurm", "generic": "snakemake-executor-plugin-cluster-generic"}
+HELP = """\
+usage: mdreduce run [SNAKEMAKE OPTIONS]
+
+Run the workflow on ./config.yaml, redoing only what is out of date.
+
+  --cores N           cores to use (default: all)
+  -n                  check the config and list the jobs, without running them
+  -d DIR              run in DIR, on DIR/config.yaml
+  --configfile FILE   use this config
+  --profile slurm     submit the jobs to Slurm; `generic` is for any other queue
+
+`snakemake --help` lists the other options."""
+
+
+def run(arguments: list[str]) -> NoReturn:
+    if {"-h", "--help"} & set(arguments):
+        print(HELP)
+        sys.exit()
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *snakemake_arguments(arguments)])
+
+
+def snakemake_arguments(arguments: list[str]) -> list[str]:
+    """The user's arguments, with the Snakefile, the path of a shipped profile, and all cores by default."""
+    given = [
+        part for one in arguments for part in (one.split("=", 1) if one.startswith("--profile=") else [one])
+    ]
+    for index, name in enumerate(given[1:], 1):
+        if given[index - 1] == "--profile" and name in PLUGINS and not any(Path(name).glob("*.yaml")):
+            if find_spec(PLUGINS[name].replace("-", "_")) is None:
+                raise InputError(
+                    f"the {name} profile needs a plugin. Install it: pip install {PLUGINS[name]}"
+                )
+            given[index] = str(PROFILES / name)
+    sets_cores = ("--cores", "-c", "--jobs", "-j", "--profile", "--executor", "-e")
+    has_cores = "SNAKEMAKE_PROFILE" in os.environ or any(one.startswith(sets_cores) for one in given)
+    return [*([] if has_cores else ["--cores", "all"]), "--snakefile", str(BUNDLE / "Snakefile"), *given]

@@ -1,0 +1,1 @@
+"""What the Snakemake rules call. Planning imports neither JAX nor xarray; only jobs do."""

@@ -1,0 +1,66 @@
+"""One job's process: its threads, its log, and how it fails."""
+
+import faulthandler
+import json
+import logging
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from mdreduce.errors import InputError
+from mdreduce.workflow import jobs
+from mdreduce.workflow.locks import hold
+from mdreduce.workflow.tasks import Task
+
+ERROR = "Error: "
+
+
+def main(task_file: str, threads: str) -> int:
+    """Do the task in the file, and return the exit status. Progress goes to stderr, not to the log."""
+    task = Task(**json.loads(Path(task_file).read_text(encoding="ascii")))
+    # A job of a killed workflow may live on, and would write the same files.
+    hold(str(task.log), wait=True)
+    _limit_libraries(threads, gpu=task.job == "fit" and task.arguments["gpu"])
+    log = _open_log(task.log)
+    try:
+        getattr(jobs, task.job)(**task.wildcards, **task.arguments)
+    except (InputError, OSError) as error:
+        log.error("%s%s", ERROR, error)
+    except Exception as error:
+        log.debug("Unexpected failure", exc_info=True)
+        log.error("%s%s: %s (details in %s)", ERROR, type(error).__name__, error, task.log)
+    else:
+        return 0
+    return 1
+
+
+def logged_error(log: Path) -> str:
+    """The message with which a job failed; "" if it left none."""
+    text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+    _, found, message = f"\n{text}".rpartition(f"\n{ERROR}")
+    return message.strip() if found else ""
+
+
+def _limit_libraries(threads: str, gpu: bool) -> None:
+    os.environ.update(PJRT_NPROC=threads, POLARS_MAX_THREADS=threads)
+    # The last bits of a threaded BLAS's sums depend on its thread count.
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    # Files appear whole, so they need none of the locks that network file systems refuse.
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+    if not gpu:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def _open_log(path: Path) -> logging.Logger:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = logging.FileHandler(path, "w", encoding="utf-8")
+    screen = logging.StreamHandler(sys.stderr)
+    screen.setLevel(logging.INFO)
+    log = logging.getLogger(jobs.__name__)
+    log.handlers, log.propagate = [file, screen], False
+    log.setLevel(logging.DEBUG)
+    logging.raiseExceptions = False
+    warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
+    faulthandler.enable(file.stream)
+    return log

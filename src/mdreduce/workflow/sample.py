@@ -1,0 +1,25 @@
+"""A quick look at an ensemble, before all of it is read."""
+
+from typing import Any
+
+import xarray as xr
+
+from mdreduce.ensemble import load_batch
+from mdreduce.ensemble.discovery import find_runs
+
+RUNS_SAMPLED = 3
+BYTES_SAMPLED = 50_000_000
+
+
+def sample_traces(settings: dict[str, Any]) -> xr.Dataset | None:
+    """The readable ones of the first few runs; None if there are none, or reading them would be slow."""
+    names, size = [], 0
+    for run, files in list(find_runs(settings["files"]).items())[:RUNS_SAMPLED]:
+        size += sum(file.stat().st_size for file in files if file.exists())
+        if size <= BYTES_SAMPLED:
+            names.append(run)
+    if not names:
+        return None
+    traces = load_batch(settings, names)
+    readable = traces["problem"].to_numpy() == ""
+    return traces.isel(run=readable) if readable.any() else None

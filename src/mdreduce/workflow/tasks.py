@@ -1,0 +1,90 @@
+"""A job's whole instructions, in a file named by its content.
+
+The file is an input of the job. So whatever it holds (settings, the state of raw files, a hash of the code)
+re-runs that job, and only that job, when it changes.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mdreduce.bundle import BUNDLE, PACKAGE
+from mdreduce.workflow.layout import LOGS, STATE
+
+SCRIPT = BUNDLE / "workflow" / "scripts" / "job.py"
+
+# Each stage lists the code that cannot affect it, so that a new module counts until it is listed.
+_PLUMBING = ("__main__.py", "cli.py", "commands", "bundled", "bundle.py", "config/reference.py")
+_FITTING = ("fitting.py", "compilation.py", "models", "likelihoods", "inference")
+_UNUSED_BY = {
+    "ingest": (*_PLUMBING, *_FITTING, "results.py", "validation", "report"),
+    "fit": (*_PLUMBING, "readers", "report"),
+    "draw": (*_PLUMBING, *_FITTING, "readers"),
+}
+_LIBRARIES = {
+    "ingest": ("numpy", "xarray", "polars", "pint", "pyedr"),
+    "fit": ("numpy", "scipy", "jax", "jaxlib", "optax", "diffrax", "equinox", "numpyro"),
+    "draw": ("matplotlib", "jinja2"),
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    job: str
+    """A function in `mdreduce.workflow.jobs`."""
+    wildcards: dict[str, str]
+    arguments: dict[str, Any]
+    """The function takes these and the wildcards."""
+    depends_on: Any = None
+    """Anything else whose change should run the job again."""
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True)
+
+    @cached_property
+    def path(self) -> Path:
+        return STATE / "tasks" / f"{self.job}-{hashlib.sha256(self.text.encode()).hexdigest()[:16]}.json"
+
+    @property
+    def log(self) -> Path:
+        return Path(LOGS[self.job].format(**self.wildcards))
+
+    @property
+    def is_saved(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size == len(self.text)
+
+    def save(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(self.text, encoding="ascii")
+
+    def run(self) -> bool:
+        """Do the job now, outside Snakemake's scheduler. True if it succeeded."""
+        self.save()
+        return subprocess.run([sys.executable, SCRIPT, self.path, "1"], check=False).returncode == 0
+
+
+@cache
+def code_hash(stage: str) -> str:
+    """A digest of the package's code and the libraries that a stage's results depend on."""
+    digest = hashlib.sha256(" ".join(map(version, _LIBRARIES[stage])).encode())
+    unused = {PACKAGE / name for name in _UNUSED_BY[stage]}
+    for folder, subfolders, names in os.walk(PACKAGE):
+        subfolders[:] = sorted(s for s in subfolders if s != "__pycache__" and Path(folder, s) not in unused)
+        for name in sorted(names):
+            if not name.startswith(".") and (file := Path(folder, name)) not in unused:
+                digest.update(name.encode() + file.read_bytes())
+    return digest.hexdigest()
+
+
+def content_hash(path: str | Path) -> str | None:
+    """A digest of a small file, such as a user's model; None if there is no such file."""
+    file = Path(path).expanduser()
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
