@@ -1,0 +1,162 @@
+"""The keys of one entry under `ensembles`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from mdreduce.config.priors import Quantity
+from mdreduce.config.section import Names, Section, as_list
+from mdreduce.errors import suggest
+from mdreduce.unit_styles import UNIT_STYLES
+
+# What the traces record about each run, beside its variables.
+TEXT_RECORDS = ("files", "sha256", "warnings", "problem", "engine_error", "nonfinite_variable")
+NUMBER_RECORDS = ("last_time", "engine_error_time", "nonfinite_time", "blocks", "thermostatted")
+RESERVED_NAMES = ("run", "time", "run_time", "style", *TEXT_RECORDS, *NUMBER_RECORDS)
+
+
+def _span(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError(f"give [start, end], with null for an open end, not {value!r}.")
+    if all(isinstance(end, int | float) for end in value) and value[0] >= value[1]:
+        raise ValueError(f"the start must come before the end, but it is {list(value)}.")
+    return value
+
+
+Span = Annotated[tuple[Quantity | None, Quantity | None], BeforeValidator(_span)]
+
+
+class Variable(Section):
+    """One entry under `variables`, where a column's name is not enough."""
+
+    column: str | None = None
+    """A column, or a pattern with `*` and `?` that makes each match a replica."""
+    kinetic_energy: Names = []
+    """Velocity columns of slabs, chunks or atoms. The variable is ½ Σ mass·v², or that of one `mode`."""
+    project: Names = []
+    """A column of slabs, chunks or atoms. The variable is its amplitude on the standing wave `mode`."""
+    select: Annotated[list[int], BeforeValidator(as_list)] = []
+    """Ids of the slabs, chunks or atoms to use. By default, all."""
+    mass: Annotated[list[Quantity], BeforeValidator(as_list)] = []
+    """One mass for all, a list with one for each, or the name of a column."""
+    mode: PositiveFloat | None = None
+    """Wavelengths in `length`: the shape is sin(2π·mode·x/length). It is 1 for `project`."""
+    shape: Literal["sin", "cos"] = "sin"
+    """The shape of the standing wave."""
+    position: str | None = None
+    """The column that gives x, at its first row. By default, the centres of equal slabs in order of id."""
+    length: PositiveFloat = 1.0
+    """The length of the bar, in the unit of `position`."""
+    per_atom: bool | None = None
+    """Whether the column is per atom, and so is multiplied by `atoms`. By default, as the file says."""
+    file: PositiveInt | None = None
+    """Which entry of `files` to read, counted from 1, if several have the column."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str | int) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(map(bool, (self.column, self.kinetic_energy, self.project))) != 1:
+            raise ValueError("give exactly one of column, kinetic_energy and project.")
+        if self.kinetic_energy and not self.mass:
+            raise ValueError("kinetic_energy needs mass: a number, a list or the name of a column.")
+        if self.column and (self.mass or self.mode):
+            raise ValueError("mass and mode go with kinetic_energy or project, not with column.")
+        if (self.position or self.shape != "sin") and not (self.project or self.mode):
+            raise ValueError("position and shape describe a standing wave. Add mode.")
+        if self.length != 1 and not self.position:
+            raise ValueError("length goes with position, the column that places each slab or atom.")
+        if len(set(self.select)) < len(self.select):
+            raise ValueError("select names an id twice. Remove one.")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column] if self.column else self.kinetic_energy or self.project
+
+
+class ScreenSettings(Section):
+    """How to screen. `mdreduce.screen` takes these keys as arguments."""
+
+    keep: Names = []
+    """Runs to keep whole, whatever the checks find. Names may hold `*` and `?`."""
+    drop: Names = []
+    """Runs to drop."""
+    trim: dict[str, Span] = {}
+    """Runs to cut to `[start, end]`."""
+    skip: Annotated[
+        list[Literal["blow_up", "conservation", "phase", "outlier"]], BeforeValidator(as_list)
+    ] = []
+    """Checks to leave out, for an experiment that is meant to do what they look for."""
+
+    @model_validator(mode="after")
+    def _one_verdict_each(self) -> Self:
+        named = [*set(self.keep), *set(self.drop), *self.trim]
+        for run in sorted(named):
+            if named.count(run) > 1:
+                raise ValueError(f"{run!r} has two verdicts. Leave it under one of keep, drop and trim.")
+        return self
+
+
+class EnsembleConfig(Section):
+    """One entry under `ensembles`: the replicas of one experiment."""
+
+    files: Annotated[Names, Field(min_length=1)]
+    """The files of each run. `{run}` names the replica and never crosses a `/`."""
+    variables: Annotated[dict[str, Variable], Field(min_length=1)]
+    """Our name for each variable: the file's column, a pattern, or how to derive it."""
+    format: Annotated[list[str | None], BeforeValidator(as_list)] = [None]
+    """The files' format, or a list with one for each entry of `files`. By default, told from the content."""
+    block: Annotated[list[int], BeforeValidator(as_list)] = [-1]
+    """The block to read, counted from 0, or a list with one for each entry of `files`. -1 is the last."""
+    timestep: Quantity | None = None
+    """The time of one step, or of one row where there are no steps, such as `0.005` or `2 fs`."""
+    time_origin: Quantity | None = None
+    """The time on the files' clock that counts as 0. By default, the block's first row."""
+    units: dict[str, str] = {}
+    """A unit style such as `metal`, or units by variable such as `{time: ps, energy: eV}`, or both as
+    `{style: metal, energy: kJ/mol}`. A variable whose file gives another unit is converted."""
+    atoms: PositiveInt | None = None
+    """The number of atoms, for per-atom columns of files that do not give it."""
+    window: Span | None = None
+    """`[start, end]` of the times to load, counted from the origin, with `null` for an open end."""
+    screen: ScreenSettings = ScreenSettings()
+    """Forced verdicts, and checks to skip."""
+
+    @field_validator("variables")
+    @classmethod
+    def _usable_names(cls, variables: dict[str, Variable]) -> dict[str, Variable]:
+        for name in variables:
+            if name in RESERVED_NAMES:
+                raise ValueError(f"{name!r} is a name that mdreduce uses itself. Choose another.")
+            if not (name[:1].isalnum() and name.isprintable()) or "/" in name or name != name.strip():
+                raise ValueError(f"NetCDF cannot store the name {name!r}. Start with a letter and use no /.")
+        return variables
+
+    @field_validator("units", mode="before")
+    @classmethod
+    def _known_style(cls, units: Any) -> Any:
+        units = {"style": units} if isinstance(units, str) else units
+        if isinstance(units, dict) and "style" in units and str(units["style"]) not in UNIT_STYLES:
+            raise ValueError(f"unknown style {units['style']!r}. {suggest(str(units['style']), UNIT_STYLES)}")
+        return units
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key, values in (("format", self.format), ("block", self.block)):
+            if len(values) not in (1, len(self.files)):
+                raise ValueError(f"give one {key}, or one for each of the {len(self.files)} files.")
+        carried = ["temperature", "kinetic_energy", "potential_energy", "total_energy", "conserved_energy"]
+        known = list(dict.fromkeys([*self.variables, "time", "energy", "style", *carried]))
+        for name in self.units:
+            if name not in known:
+                raise ValueError(f"units names {name!r}, which is not a variable. {suggest(name, known)}")
+        for name, variable in self.variables.items():
+            if (variable.file or 0) > len(self.files):
+                raise ValueError(f"variables.{name}.file is {variable.file}, past the end of files.")
+        if isinstance(self.timestep, float) and self.timestep <= 0:
+            raise ValueError(f"timestep must be positive, but it is {self.timestep}.")
+        return self

@@ -1,0 +1,149 @@
+"""Put the files of one run on one clock."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.ensemble.traces import tidy
+from mdreduce.errors import InputError
+from mdreduce.units import convert, factor, split
+
+# Engines print times to six digits or more.
+PRINTED_PRECISION = 1e-5
+
+
+class SettingError(InputError):
+    """The files were read, but the config does not fit them."""
+
+
+@dataclass
+class RunFile:
+    """One file of a run. `name` is its path as the config gives it, and `entry` its place in `files`."""
+
+    name: str
+    entry: int
+    data: xr.Dataset
+    time: np.ndarray = field(default_factory=lambda: np.empty(0))
+    # Whether NaN stands for an empty cell and not for a failed calculation.
+    has_blanks: bool = False
+
+    @property
+    def clock(self) -> str:
+        return self.data["time"].attrs.get("units", "")
+
+    @property
+    def timed(self) -> bool:
+        return self.clock not in ("step", "row")
+
+    @property
+    def steps(self) -> np.ndarray | None:
+        if "step" not in self.data.coords and self.clock != "step":
+            return None
+        return self.data["step" if "step" in self.data.coords else "time"].to_numpy().astype(float)
+
+
+def set_times(sources: list[RunFile], config: EnsembleConfig, style_unit: str) -> str:
+    """Give each source its `time`, counted from the run's origin, and return the unit of time."""
+    stated = [source.clock for source in sources if source.timed and source.clock]
+    assumed = config.units.get("time", style_unit)
+    typed = split(config.timestep, "timestep")[1] if isinstance(config.timestep, str) else ""
+    unit = config.units.get("time") or next(iter(stated), assumed or typed)
+    timestep = None if config.timestep is None else convert(config.timestep, unit, "timestep")
+    if timestep is not None and timestep <= 0:
+        raise SettingError(f"timestep must be positive, but it is {config.timestep}.")
+
+    anchors: list[RunFile] = []
+    for source in sources:
+        if source.timed:
+            source.time = _own_time(source, assumed, unit)
+            if source.steps is not None and _continues(source, anchors):
+                anchors.append(source)
+    for source in sources:
+        if anchors and source.steps is not None and not _later_part(source, anchors[0]):
+            source.time = _time_of_steps(source.steps, anchors, timestep)
+        elif not source.timed:
+            source.time = _counted_time(source, sources, 1.0 if unit == "step" else timestep)
+
+    origin = (
+        _origin(sources) if config.time_origin is None else convert(config.time_origin, unit, "time_origin")
+    )
+    largest = max(abs(origin), *(np.abs(source.time).max() for source in sources))
+    for source in sources:
+        source.time = tidy(source.time - origin, largest)
+    return unit
+
+
+def _own_time(source: RunFile, assumed: str, unit: str) -> np.ndarray:
+    scale = factor(source.clock or assumed, unit)
+    if scale is None:
+        raise SettingError(
+            f"the time in {source.name} is in {source.clock or 'no stated unit'} and cannot be put in "
+            f"{unit}. Give its unit, as in `units: {{time: ps}}`."
+        )
+    time = source.data["time"].to_numpy().astype(float) * scale
+    if (np.diff(time) > 0).all():
+        return time
+    # Distinct rows whose printed times are equal: the clock ran evenly between the roundings.
+    distinct, first, count = np.unique(time, return_index=True, return_counts=True)
+    if len(distinct) < 2 or (np.diff(time) < 0).any():
+        raise SettingError(f"the time in {source.name} does not rise. Write it with more digits.")
+    even = np.linspace(time[0], time[-1], len(time))
+    if np.abs(even - time).max() <= np.diff(distinct).min():
+        return even
+    return _line_through(np.arange(len(time)), first + (count - 1) / 2, distinct)
+
+
+def _later_part(source: RunFile, first: RunFile) -> bool:
+    """Whether it is a restart that keeps its own time, as in AMBER, whose steps begin again."""
+    same_format = source.data.attrs.get("format") == first.data.attrs.get("format")
+    return source.timed and same_format and source.time[0] > first.time[0]
+
+
+def _continues(source: RunFile, anchors: list[RunFile]) -> bool:
+    steps = np.asarray(source.steps)
+    if len(steps) < 2 or not (np.diff(steps) > 0).all():
+        return False
+    return not anchors or (_later_part(source, anchors[-1]) and steps[0] > np.asarray(anchors[-1].steps)[0])
+
+
+def _time_of_steps(steps: np.ndarray, anchors: list[RunFile], timestep: float | None) -> np.ndarray:
+    known, first = np.unique(np.concatenate([np.asarray(a.steps) for a in anchors]), return_index=True)
+    time = np.concatenate([anchor.time for anchor in anchors])[first]
+    slope = (time[-1] - time[0]) / (known[-1] - known[0])
+    for candidate in (float(f"{slope:.4g}"), slope):
+        misfit = np.abs(time[0] + candidate * (known - known[0]) - time).max()
+        if misfit > PRINTED_PRECISION * np.abs(time).max() or abs(candidate / slope - 1) > PRINTED_PRECISION:
+            continue
+        if timestep is not None and not np.isclose(timestep, candidate, rtol=1e-3, atol=0):
+            raise SettingError(
+                f"timestep is {timestep:g}, but a step in {anchors[0].name} takes {candidate:g}. Remove timestep."
+            )
+        return time[0] + candidate * (steps - known[0])
+    return _line_through(steps, known, time)
+
+
+def _line_through(x: np.ndarray, known_x: np.ndarray, known_y: np.ndarray) -> np.ndarray:
+    """Linear interpolation that carries on past both ends."""
+    left = np.clip(np.searchsorted(known_x, x) - 1, 0, len(known_x) - 2)
+    return known_y[left] + (x - known_x[left]) * (np.diff(known_y) / np.diff(known_x))[left]
+
+
+def _counted_time(source: RunFile, sources: list[RunFile], timestep: float | None) -> np.ndarray:
+    if source.clock == "row" and any(other.clock != "row" for other in sources):
+        raise SettingError(
+            f"{source.name} has no step or time to join the other files on. Add a column of either."
+        )
+    if timestep is None:
+        has, one = ("steps but no time", "step") if source.clock == "step" else ("no step or time", "row")
+        raise SettingError(
+            f"{source.name} has {has}. Give `timestep`, the time of one {one}, as in `timestep: 2 fs`."
+        )
+    return source.data["time"].to_numpy().astype(float) * timestep
+
+
+def _origin(sources: list[RunFile]) -> float:
+    # A file with several blocks says where the chosen one begins; the others may reach back before it.
+    divided = [source for source in sources if source.timed and source.data.attrs.get("blocks", 1) > 1]
+    return float(min(source.time[0] for source in divided or sources))

@@ -1,0 +1,76 @@
+"""Find the runs that file patterns match. Only the standard library is used, to keep the workflow quick."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mdreduce.errors import InputError, suggest
+
+RUN = "{run}"
+ONLY_RUN = "run"
+
+
+def find_runs(files: Sequence[str], root: str | Path = ".") -> dict[str, list[Path]]:
+    """The files of each run, in natural order of the runs' names.
+
+    A file that a run lacks is listed all the same, so that loading drops the run and says why.
+    """
+    return {
+        run: [Path(root, name) for names in entries for name in names]
+        for run, entries in match_files(files, root).items()
+    }
+
+
+def match_files(files: Sequence[str], root: str | Path) -> dict[str, list[list[str]]]:
+    """For each run and each pattern, the matching paths as the config would write them."""
+    patterns = [os.path.normpath(Path(pattern).expanduser()) for pattern in files]
+    matches = [_match(pattern, Path(root)) for pattern in patterns]
+    named = {run for pattern, found in zip(patterns, matches, strict=True) if RUN in pattern for run in found}
+    return {
+        run: [
+            found.get(run if RUN in pattern else ONLY_RUN, [pattern.replace(RUN, run)])
+            for pattern, found in zip(patterns, matches, strict=True)
+        ]
+        for run in sorted(named or {ONLY_RUN}, key=natural)
+    }
+
+
+def natural(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts run_2 before run_10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def wildcards(pattern: str, character: str = ".") -> str:
+    """A regular expression in which only * and ? are special, since names often hold brackets."""
+    return re.escape(pattern).replace(r"\*", f"({character}*)").replace(r"\?", f"({character})")
+
+
+def _match(pattern: str, root: Path) -> dict[str, list[str]]:
+    first, *rest = (wildcards(part, "[^/]") for part in pattern.split(RUN))
+    expression = re.compile(first + "(?P<run>[^/]+)" + "(?P=run)".join(rest) if rest else first)
+    found: dict[str, list[str]] = {}
+    for name in sorted(_glob(pattern, root), key=natural):
+        if (match := expression.fullmatch(name)) and (root / name).is_file():
+            found.setdefault(match["run"] if rest else ONLY_RUN, []).append(name)
+    if not found:
+        raise InputError(f"files: no file matches {pattern!r} in {root.resolve()}. {_hint(pattern, root)}")
+    return found
+
+
+def _glob(pattern: str, root: Path) -> list[str]:
+    # Path.glob refuses absolute patterns, and would take in hidden files.
+    return glob.glob(pattern.replace("[", "[[]").replace(RUN, "*"), root_dir=root)  # noqa: PTH207
+
+
+def _hint(pattern: str, root: Path) -> str:
+    if other := re.search(r"\{(?!run\})[^}]*\}", pattern):
+        return f"Only {RUN} is a placeholder, not {other[0]}."
+    path = Path(pattern)
+    for part in (path, *path.parents):
+        if beside := _glob(str(part.parent / "*"), root):
+            names = sorted({Path(name).name for name in beside}, key=natural)
+            return f"Nothing fits {part.name!r}. {suggest(part.name, names)}"
+    return "Paths count from the folder of config.yaml."

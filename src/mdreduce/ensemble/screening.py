@@ -1,0 +1,240 @@
+"""Keep, trim or drop each run, and say why."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from tqdm import tqdm
+
+from mdreduce.config.ensemble import NUMBER_RECORDS, TEXT_RECORDS, ScreenSettings
+from mdreduce.ensemble import checks
+from mdreduce.ensemble.discovery import wildcards
+from mdreduce.ensemble.evidence import FEWEST_ROWS, Evidence, Fault, median, moment
+from mdreduce.ensemble.outliers import FEWEST_RUNS, outliers
+from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, run_times, unstack
+from mdreduce.errors import InputError, suggest
+from mdreduce.units import convert
+
+COLUMNS = ["run", "status", "reason", "start", "end", "variable"]
+OWN_CHECKS = {"blow_up": checks.blow_up, "conservation": checks.conservation, "phase": checks.phase}
+# Fractions of a run: the least margin before a fault, and the least remainder worth keeping.
+LEAST_MARGIN, LEAST_REMAINDER = 0.02, 0.1
+REASONS_SHOWN = 5
+
+
+@dataclass
+class Case:
+    """One run, with what has been found against it."""
+
+    run: Run
+    faults: list[Fault] = field(default_factory=list)
+    note: str = ""
+
+    @property
+    def end(self) -> float:
+        """The last sound time, or -inf if too little is sound."""
+        time = self.run.time
+        if not len(time):
+            return -np.inf
+        span = time[-1] - time[0]
+        least = max(LEAST_MARGIN * span, 2 * span / len(time))
+        limit = min((fault.onset - max(fault.margin, least) for fault in self.faults), default=np.inf)
+        rows = int(np.searchsorted(time, limit, side="right"))
+        enough = rows >= max(min(FEWEST_ROWS, len(time) / 2), LEAST_REMAINDER * len(time))
+        return float(time[rows - 1]) if enough else -np.inf
+
+    def verdict(self) -> list[Any]:
+        name, time, end = self.run.name, self.run.time, self.end
+        if len(time) and end == time[-1]:
+            return [name, "keep", self.note, time[0], end, ""]
+        # Several variables show one fault; and a fault that condemns the whole run comes first.
+        ordered = sorted(self.faults, key=lambda fault: fault.onset - fault.margin > -np.inf)
+        by_check = {fault.check: fault for fault in ordered[::-1]}
+        if "blow_up" in by_check and by_check.get("conservation", ordered[0]).onset > -np.inf:
+            by_check.pop("conservation", None)
+        shown = [fault for fault in ordered if by_check.get(fault.check) is fault]
+        reason = "; ".join(fault.reason for fault in shown)
+        variable = next(
+            (fault.variable for fault in shown if fault.variable), next(iter(self.run.values), "")
+        )
+        if end == -np.inf:
+            return [name, "drop", reason, np.nan, np.nan, variable]
+        return [name, "trim", reason, time[0], end, variable]
+
+
+def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
+    """A verdict on each run. The arguments are the keys under `screen` in the config.
+
+    The columns are run, status (keep, trim or drop), reason, the start and end of the time kept, and the
+    variable that shows the fault. It is an `InputError` if no run is left.
+    """
+    settings = ScreenSettings.parse(keys, "screen")
+    cases = [Case(run, _recorded_faults(run)) for run in unstack(traces)]
+    forced = _forced_verdicts([case.run for case in cases], settings)
+    open_cases = [case for case in cases if case.run.values and case.run.name not in forced]
+    with np.errstate(all="ignore"):
+        _examine(open_cases, list(settings.skip))
+    rows = [forced.get(case.run.name) or case.verdict() for case in cases]
+    verdicts = pd.DataFrame(rows, columns=COLUMNS)
+    if (verdicts["status"] == "drop").all():
+        reasons = [f"\n  {run}: {reason}" for run, _, reason, *_ in rows[:REASONS_SHOWN]]
+        more = f"\n  and {len(rows) - REASONS_SHOWN} more" if len(rows) > REASONS_SHOWN else ""
+        raise InputError(
+            f"No run is left after screening.{''.join(reasons)}{more}\nIf the runs are as you meant them, "
+            "list them under `screen: {keep: [...]}`, or load only the sound part with `window`."
+        )
+    return verdicts
+
+
+def apply_screening(traces: xr.Dataset, verdicts: pd.DataFrame) -> xr.Dataset:
+    """The traces without the dropped runs, and NaN outside the span kept of each of the others."""
+    by_run = verdicts.set_index(verdicts["run"].astype(str))
+    names = [str(name) for name in traces["run"].to_numpy()]
+    if missing := [name for name in names if name not in by_run.index]:
+        raise InputError(f"There is no verdict on run {missing[0]!r}. Screen these traces again.")
+    by_run = by_run.loc[names]
+    wanted = (by_run["status"] != "drop").to_numpy()
+    kept = traces.isel(run=np.flatnonzero(wanted))
+    start, end = (by_run[key][wanted].astype(float).to_numpy()[:, None] for key in ("start", "end"))
+    times = run_times(kept)
+    inside = xr.DataArray((times >= start) & (times <= end), dims=("run", "time"))
+    kept = kept.drop_vars(
+        [key for key in (*TEXT_RECORDS, *NUMBER_RECORDS) if key != "last_time"], errors="ignore"
+    )
+    on_rows = {name: values for name, values in kept.items() if {"run", "time"} <= set(values.dims)}
+    return kept.assign({name: values.where(inside & np.isfinite(values)) for name, values in on_rows.items()})
+
+
+def _recorded_faults(run: Run) -> list[Fault]:
+    """What reading the files found."""
+    if not run.values:
+        return [Fault("unreadable", "", run.records.get("problem") or "has no values")]
+    faults, unit = [], run.attrs["time"]["units"]
+    if error := run.records.get("engine_error"):
+        time = run.records["engine_error_time"]
+        faults.append(
+            Fault("engine_error", "", f"the engine stopped at {moment(time, unit)} with {error}", time)
+        )
+    found = [
+        (run.time[np.isinf(values)][0], name) for name, values in run.values.items() if np.isinf(values).any()
+    ]
+    if name := run.records.get("nonfinite_variable"):
+        found.append((run.records["nonfinite_time"], name))
+    if found:
+        time, name = min(found)
+        faults.append(Fault("nonfinite", name, f"{name} is not finite at {moment(time, unit)}", time))
+    return faults
+
+
+def _examine(cases: list[Case], skip: list[str]) -> None:
+    evidence = [Evidence.of(case.run) for case in cases]
+    own_checks = [check for name, check in OWN_CHECKS.items() if name not in skip]
+    progress = tqdm(cases, "Screening", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
+    for case, whole in zip(progress, evidence, strict=True):
+        for check in own_checks:
+            # Each check looks at what the last has left, and again if it cuts, so the remainder passes all.
+            part = whole if check is own_checks[0] else whole.until(case.end)
+            while found := check(part):
+                case.faults += found
+                part = whole.until(case.end)
+    _excuse_shared_events(cases)
+
+    sound = {
+        index: whole.until(case.end) for index, (case, whole) in enumerate(zip(cases, evidence, strict=True))
+    }
+    if "phase" not in skip:
+        shifts = {index: checks.slow_shift(part) for index, part in sound.items() if part.series}
+        sizes = sorted(size for size, _ in shifts.values())
+        # Where most runs warm or cool, that is the relaxation under study.
+        if len(sizes) < 2 or sizes[(len(sizes) - 1) // 2] < checks.SLOW_SHIFT / 5:
+            for index, (_, fault) in shifts.items():
+                cases[index].faults += [fault] if fault else []
+    sound = {index: part for index, part in sound.items() if cases[index].end > -np.inf}
+    for index, fault in outliers(sound, skip).items():
+        cases[index].faults.append(fault)
+    if "outlier" not in skip:
+        _drop_earlier_stages(cases)
+
+
+def _excuse_shared_events(cases: list[Case]) -> None:
+    """Failures come at random. What nearly all runs do at one moment is in the input script."""
+    for check in OWN_CHECKS:
+        found = [[fault for fault in case.faults if fault.check == check] for case in cases]
+        onsets = np.array([max(fault.onset for fault in faults) for faults in found if faults])
+        if len(onsets) < 2:
+            continue
+        usual = np.sort(onsets)[len(onsets) // 2]
+        reach = 0.07 * median(np.array([np.ptp(case.run.time) for case in cases]))
+        present = [index for index, case in enumerate(cases) if case.run.time[-1] > usual + reach]
+        together = [
+            index
+            for index in present
+            if any(
+                fault.could_be_meant and np.isclose(fault.onset, usual, rtol=0, atol=reach)
+                for fault in found[index]
+            )
+        ]
+        if len(together) >= max(2, 0.9 * len(present), 0.5 * len(cases)):
+            for index in together:
+                meant = [
+                    fault for fault in found[index] if fault.could_be_meant and fault.onset <= usual + reach
+                ]
+                cases[index].faults = [fault for fault in cases[index].faults if fault not in meant]
+                cases[index].note = f"{meant[0].reason}; so do the other runs, so it is taken as intended"
+
+
+def _drop_earlier_stages(cases: list[Case]) -> None:
+    """A run that stopped while it was equilibrating has that stage as its last block."""
+    counts = [case.run.records.get("blocks", np.nan) for case in cases]
+    if len(cases) < FEWEST_RUNS:
+        return
+    usual = Counter(counts).most_common(1)[0][0]
+    spans = [np.ptp(case.run.time) for case, count in zip(cases, counts, strict=True) if count == usual]
+    for case, count in zip(cases, counts, strict=True):
+        if count < usual and not np.isclose(np.ptp(case.run.time), spans, rtol=0.01, atol=0).any():
+            reason = f"stopped at an earlier stage: its files have {count:.0f} block(s) where the others have {usual:.0f}"
+            case.faults.append(Fault("stage", "", reason))
+
+
+def _forced_verdicts(runs: list[Run], settings: ScreenSettings) -> dict[str, list[Any]]:
+    by_name = {run.name: run for run in runs}
+    asked = [(status, name) for status in ("keep", "trim", "drop") for name in getattr(settings, status)]
+    forced = {}
+    # A run's own name outranks a pattern.
+    for status, wanted in sorted(asked, key=lambda pair: pair[1] in by_name):
+        names = [wanted] if wanted in by_name else [n for n in by_name if re.fullmatch(wildcards(wanted), n)]
+        if not names:
+            # YAML reads 007 as a number, and 010 as 8.
+            quote = "Put a name made of digits in quotes. " if wanted.isdigit() else ""
+            raise InputError(
+                f"screen.{status}: there is no run {wanted!r}. {quote}{suggest(wanted, by_name)}"
+            )
+        for name in names:
+            run, reason = by_name[name], f"set by screen.{status} in the config"
+            if not run.values:
+                continue
+            if status == "drop":
+                forced[name] = [name, status, reason, np.nan, np.nan, next(iter(run.values))]
+            elif status == "keep":
+                forced[name] = [name, status, reason, run.time[0], run.time[-1], ""]
+            else:
+                time = _within(run, settings.trim[wanted], f"screen.trim.{wanted}")
+                forced[name] = [name, status, reason, time[0], time[-1], next(iter(run.values))]
+    return forced
+
+
+def _within(run: Run, span: tuple[float | str | None, float | str | None], key: str) -> np.ndarray:
+    start, end = (
+        open_end if given is None else convert(given, run.attrs["time"]["units"], key)
+        for given, open_end in zip(span, (-np.inf, np.inf), strict=True)
+    )
+    time = run.time[(run.time >= start) & (run.time <= end)]
+    if not len(time):
+        raise InputError(
+            f"{key}: no rows are left. Run {run.name!r} goes from {run.time[0]:g} to {run.time[-1]:g}."
+        )
+    return time
