@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.ticks import linear_ticks, log_ticks
-from mdreduce.report.wording import interval, plus_minus, row_names, unit_text
+from mdreduce.report.wording import interval, plus_minus, row_names, unit_text, with_symbols
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)
 PLAIN = str.maketrans("−⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "--0123456789")
@@ -104,3 +104,7 @@ def test_paths_lose_the_folders_of_the_machine(tmp_path):
         assert without_absolute_paths(text, study) == expected
     for text in ("1/ps and (kcal/mol)/ps", "a / b", "runs/{run}/log", "</script>"):
         assert without_absolute_paths(text, study) == text
+
+
+def test_units_in_a_sentence_become_symbols_and_names_do_not():
+    assert with_symbols("tau is 0.3 epsilon/kB at t = 5 tau: 2 taus") == "tau is 0.3 ε/kB at t = 5 τ: 2 taus"

@@ -107,6 +107,7 @@ def _template(study: Path) -> jinja2.Template:
     )
     environment.filters |= {
         "unit": wording.unit_text,
+        "with_symbols": wording.with_symbols,
         "exact": wording.exact,
         "fixed": wording.fixed,
         "counted": wording.counted,

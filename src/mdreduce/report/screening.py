@@ -16,7 +16,7 @@ from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import CONTRAST, MODEL, Style, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
-from mdreduce.report.wording import counted, number, run_text, shortened
+from mdreduce.report.wording import counted, number, run_text, shortened, with_symbols
 from mdreduce.validation.curves import Axis
 
 PAST_TENSE = {"keep": "kept", "trim": "trimmed", "drop": "dropped"}
@@ -65,7 +65,7 @@ def _title(group: pd.DataFrame) -> str:
         return ""
     first = group.iloc[0]
     status, run = PAST_TENSE[first["status"]], shortened(run_text(str(first["run"])))
-    reason = shortened(without_absolute_paths(first["reason"], Path.cwd()), 200)
+    reason = shortened(with_symbols(without_absolute_paths(first["reason"], Path.cwd())), 200)
     if len(group) == 1:
         return f"{run}: {status}\n{reason}"
     drawn = f" ({MOST_FAULTY_LINES} drawn)" if len(group) > MOST_FAULTY_LINES else ""

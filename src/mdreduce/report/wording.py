@@ -22,6 +22,12 @@ def unit_text(unit: str) -> str:
     return "" if text == "1" else re.sub(r"\s*\*+\s*", lambda sign: "^" if "**" in sign[0] else "·", text)
 
 
+def with_symbols(sentence: str) -> str:
+    """A sentence with the units that follow its numbers written as on the axes."""
+    names = "|".join(SYMBOLS)
+    return re.sub(rf"(?<=\d )(?:1/)?(?:{names})\b(?:[/*^]\w+)*", lambda unit: unit_text(unit[0]), sentence)
+
+
 def power_of_ten(exponent: int) -> str:
     return "10" + str(exponent).translate(SUPERSCRIPTS)
 
