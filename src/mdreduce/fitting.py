@@ -1,0 +1,203 @@
+"""One fit, from traces to a finished result."""
+
+import math
+import platform
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mdreduce.config.fit import FitSettings
+from mdreduce.ensemble import screen
+from mdreduce.errors import InputError
+from mdreduce.inference import checks
+from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
+from mdreduce.inference.planning import check_names, plan_fit
+from mdreduce.inference.selection import Selection, select
+from mdreduce.inference.summary import Summary
+from mdreduce.models.influence import influence
+from mdreduce.models.load import load_model
+from mdreduce.progress import progress_bar
+from mdreduce.results import Fit
+from mdreduce.validation.validate import validate
+
+Ensembles = xr.Dataset | Sequence[xr.Dataset] | Mapping[str, xr.Dataset]
+Verdicts = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
+
+LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
+POOLING = {
+    "scatter": "Each of the {runs} runs was fitted alone, and the estimates were pooled with a random effect and a Student-t interval.",
+    "jackknife": "The {runs} runs were fitted in one likelihood, and the interval comes from a jackknife over runs.",
+    "shared": "The {runs} runs were fitted in one likelihood, which gives the interval.",
+    "single": "There is one run, so the interval comes from its likelihood alone.",
+}
+METHODS = {
+    "map": "The posterior mode was found by L-BFGS, and its covariance by Laplace's approximation.",
+    "mle": "The likelihood was maximised by L-BFGS, and the covariance is its inverse Hessian.",
+    "nuts": "The posterior was sampled by NUTS, in {chains} chains of {draws} draws after {warmup} of warm-up.",
+}
+
+
+def fit(
+    ensemble: Ensembles,
+    *,
+    screening: Verdicts | None = None,
+    seed: int = 0,
+    root: str | Path = ".",
+    **keys: Any,
+) -> Fit:
+    """Fit a model to traces from `load_ensemble`, or to a list or dict of them.
+
+    `keys` are those of an entry under `fits` in the config. The runs are screened first, unless `screening`
+    gives the verdicts. A model of your own is looked for under `root`.
+    """
+    settings = FitSettings.parse(keys)
+    ensembles = _by_name(ensemble, xr.Dataset)
+    verdicts = (
+        {name: screen(traces) for name, traces in ensembles.items()}
+        if screening is None
+        else _by_name(screening, pd.DataFrame, list(ensembles))
+    )
+    selection = select(ensembles, verdicts, settings)
+    model = load_model(settings.model, selection.setting, root)
+    with progress_bar("Fitting", total=4) as bar:
+        plan = plan_fit(model, influence(model), settings)
+        bar.update()
+        found = estimate(plan, settings, len(ensembles), seed)
+        bar.update()
+        validation = validate(found, selection.held_out, seed)
+        bar.update()
+        summary = Summary(found)
+        unscreened = _unscreened(found, summary, selection)
+        bar.update()
+
+    posterior, runs = summary.posterior(seed), summary.runs()
+    ratios = checks.overconfidence(runs[runs["parameter"].isin(_replicated(found))])
+    findings = checks.findings(found, ratios)
+    problems = [*plan.problems, *(finding.text for finding in findings if finding.fatal)]
+    warnings = [*problems, *(finding.text for finding in findings if not finding.fatal), *validation.warnings]
+    if selection.too_short:
+        warnings.append(
+            f"These runs have too few rows to fit, and are left out: {', '.join(selection.too_short)}."
+        )
+    if settings.method == "mle" and settings.priors:
+        warnings.append("method: mle takes no priors, so they were not used.")
+    metrics = {
+        "nll": found.nll,
+        "problems": problems,
+        "warnings": warnings,
+        "overconfidence": ratios,
+        **validation.metrics,
+        **unscreened,
+        **(found.draws.diagnostics if found.draws else {}),
+    }
+    scheme = found.scheme if len(found.u) > 1 else "single"
+    description = {
+        "model": settings.model,
+        "summary": " ".join((type(model).__doc__ or "").split("\n\n")[0].split()),
+        "convention": model.convention,
+        "headline": [name for name in checks.headline(found) if name in summary.pooled_names],
+        "ensembles": list(ensembles),
+        "observed": settings.observe,
+        "validated": settings.validated,
+        "runs": [run.name for run in selection.setting.runs],
+        "holdout": [run.name for run in selection.held_out],
+        **plan.choices,
+        "method": settings.method,
+        "pooling": settings.pooling,
+        "methods": " ".join([plan.methods, METHODS[settings.method], POOLING[scheme]]).format(
+            runs=len(found.u), **dict(settings)
+        ),
+        "notes": {name: note for name, note in validation.notes.items() if note},
+        "priors": {name: belief.text for name, belief in found.objective.coordinates.priors.items()},
+        "units": dict(selection.setting.units),
+        "inputs": {name: _inputs(traces) for name, traces in ensembles.items()},
+        "config": {"seed": seed, **settings.model_dump(mode="json", exclude_none=True)},
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+    }
+    observed = validation.prediction[[f"{name}_md" for name in settings.observe]]
+    groups = {
+        "posterior": posterior,
+        "observed_data": observed.rename({f"{name}_md": name for name in settings.observe}),
+    }
+    groups |= {"prior": summary.prior(seed)} if description["priors"] else {}
+    groups |= {"sample_stats": found.draws.as_dataset(description["runs"])} if found.draws else {}
+    return Fit(
+        summary.parameters(posterior),
+        runs,
+        _plain(metrics),
+        description,
+        validation.prediction,
+        groups | validation.groups,
+        {**validation.curves, **plan.curves},
+    )
+
+
+def check_fit(traces: Ensembles, root: str | Path = ".", **keys: Any) -> None:
+    """Raise the `InputError` that a fit with these keys would, as far as that is known without fitting."""
+    settings = FitSettings.parse(keys).model_copy(update={"holdout": []})
+    model = load_model(settings.model, select(_by_name(traces, xr.Dataset), {}, settings).setting, root)
+    check_names(model, influence(model), settings)
+
+
+def _by_name(given: Any, single: type, names: Sequence[str] = ()) -> dict[str, Any]:
+    items = [given] if isinstance(given, single) else given
+    if isinstance(items, list | tuple):
+        numbered = ["ensemble"] if len(items) == 1 else [f"ensemble_{n}" for n in range(1, len(items) + 1)]
+        items = dict(zip(names or numbered, items, strict=False))
+    if (
+        not isinstance(items, dict)
+        or not items
+        or not all(isinstance(item, single) for item in items.values())
+    ):
+        key, source = ("screening", "screen") if names else ("ensemble", "load_ensemble")
+        raise InputError(f"{key}: give what mdreduce.{source} returns, or a list or dict of those.")
+    if names and set(items) != set(names):
+        raise InputError(f"screening: give verdicts for each of {', '.join(names)}.")
+    return items
+
+
+def _replicated(found: Estimate) -> list[str]:
+    """The quantities that replicas should agree on."""
+    coordinates = found.objective.coordinates
+    alike = [
+        name
+        for name, spec in zip(coordinates.names, coordinates.specs, strict=True)
+        if spec.role == "dynamics"
+    ]
+    return [*alike, *found.objective.likelihood.model.derived]
+
+
+def _unscreened(found: Estimate, summary: Summary, selection: Selection) -> dict[str, Any]:
+    if not selection.unscreened:
+        return {}
+    intervals = summary.pooled_intervals(with_other_runs(found, selection.unscreened))
+    shown = [name for name in checks.headline(found) if name in intervals]
+    return {
+        "unscreened": {
+            name: dict(zip(("estimate", "lower", "upper"), intervals[name][[0, 2, 3]], strict=True))
+            for name in shown
+        }
+    }
+
+
+def _inputs(traces: xr.Dataset) -> dict[str, dict[str, str]]:
+    records = {key: traces[key].to_numpy() for key in ("files", "sha256") if key in traces.coords}
+    runs = traces["run"].to_numpy()
+    return {
+        str(run): {key: str(column[index]) for key, column in records.items()}
+        for index, run in enumerate(runs)
+    }
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON, which has no NaN."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None
+    return value

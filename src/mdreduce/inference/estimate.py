@@ -1,0 +1,170 @@
+"""Fit the runs, apart or together, and pool them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from mdreduce.config.fit import FitSettings
+from mdreduce.inference.objective import Objective, Table, as_table
+from mdreduce.inference.optimise import Optimum, minimise
+from mdreduce.inference.plan import Plan
+from mdreduce.inference.pool import Apart, Pooled, from_joint, from_scatter
+from mdreduce.inference.priors import beliefs
+from mdreduce.likelihoods.protocol import Rows
+from mdreduce.models.setting import Trace
+
+if TYPE_CHECKING:
+    from mdreduce.inference.sample import Draws
+
+# One standard deviation of an e-fold, or of the parameter's whole size, is no measurement.
+WIDEST_IDENTIFIED = 1.0
+LEAST_SHARE_FITTED_ALONE = 0.75
+
+
+@dataclass(frozen=True)
+class Estimate:
+    objective: Objective
+    scheme: Literal["scatter", "jackknife", "shared"]
+    """Runs fitted apart and pooled; or together, with the interval from leaving runs out or from the likelihood."""
+    per_run: np.ndarray
+    """(P,), the coordinates that each run has to itself when runs are fitted together."""
+    optimum: Optimum
+    apart: Apart
+    pooled: Pooled
+    u: np.ndarray
+    """(R, P), the coordinates that describe each run."""
+    draws: "Draws | None" = None
+
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        return {**self.optimum.problem.cases.held, **self.objective.coordinates.values(self.u)}
+
+    @property
+    def nll(self) -> float:
+        """Of all runs at `u`, without the priors."""
+        cases = self.optimum.problem.cases
+        bare = cases._replace(precision=0 * cases.precision, weight=0 * cases.weight)
+        return float(self.objective.gradient(bare, np.arange(len(self.u)), self.u)[0].sum())
+
+    @property
+    def laplace_sd(self) -> np.ndarray:
+        """(P,), in a typical run if they were fitted apart."""
+        covariance = self.optimum.whitening.covariance(self.optimum.problem)
+        return np.median(np.sqrt(np.diagonal(covariance, axis1=2, axis2=3)), axis=(0, 1))
+
+    def starts_for(self, runs: Sequence[Trace]) -> Table:
+        """Where to start runs that were not fitted: at a typical run, but for what the model can guess."""
+        model = self.objective.likelihood.model
+        typical = {name: float(np.median(values)) for name, values in self.values.items()}
+        return as_table([model.complete({**typical, **model.guess(run)[0]}, run) for run in runs])
+
+
+def estimate(plan: Plan, settings: FitSettings, conditions: int, seed: int) -> Estimate:
+    """`conditions` counts the ensembles: runs of different ones are no replicas, and are fitted together."""
+    likelihood = plan.likelihood
+    rows = likelihood.rows(likelihood.model.setting.runs)
+    priors = beliefs(likelihood, settings)
+    regularised = list(likelihood.own) if settings.method == "mle" else likelihood.free
+    objective = Objective(likelihood, rows, plan.starts, priors, regularised)
+    found = None
+    if len(rows.time) == 1 or (settings.pooling == "replicas" and conditions == 1 and likelihood.fits_alone):
+        found = _apart(objective, rows, plan.starts, _per_run(objective, settings, ("initial",)))
+    if found is None or (len(rows.time) > 1 and not _most_fit_alone(found)):
+        replicas = settings.pooling == "replicas"
+        roles = ("initial", "background") if replicas and likelihood.fits_alone else ("initial",)
+        scheme: Literal["jackknife", "shared"] = "jackknife" if replicas else "shared"
+        found = _together(objective, rows, plan.starts, _per_run(objective, settings, roles), scheme)
+    return _sampled(found, settings, seed) if settings.method == "nuts" else found
+
+
+def _per_run(objective: Objective, settings: FitSettings, roles: Sequence[str]) -> np.ndarray:
+    coordinates = objective.coordinates
+    if settings.per_run is not None:
+        return coordinates.mask(settings.per_run)
+    return np.array([spec.role in roles for spec in coordinates.specs])
+
+
+def fit_apart(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray, among: int) -> Optimum:
+    problem = objective.apart(rows, starts, per_run, among)
+    return minimise(problem, problem.start)
+
+
+def _apart(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Estimate:
+    optimum = fit_apart(objective, rows, starts, per_run, len(rows.time))
+    apart = Apart.of(optimum)
+    return Estimate(
+        objective, "scatter", per_run, optimum, apart, from_scatter(objective.coordinates, apart), apart.u
+    )
+
+
+def _most_fit_alone(found: Estimate) -> bool:
+    dynamics = [spec.role == "dynamics" for spec in found.objective.coordinates.specs]
+    identified = (found.apart.sd[:, dynamics] < WIDEST_IDENTIFIED).all(axis=1)
+    return bool(np.mean(found.apart.converged & identified) >= LEAST_SHARE_FITTED_ALONE)
+
+
+def fit_together(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Optimum:
+    # From the most typical run: medians taken one by one could combine values that no run has, as with angles.
+    u = objective.coordinates.vector(starts)[:, ~per_run]
+    deviations = np.abs(u - np.median(u, axis=0))
+    typical = np.sum(deviations / (np.median(deviations, axis=0) + 1e-12), axis=1).argmin()
+    common = [name for name, own in zip(objective.coordinates.names, per_run, strict=True) if not own]
+    starts = {**starts, **{name: np.full(len(u), starts[name][typical]) for name in common}}
+    problem = objective.together(rows, starts, per_run)
+    return minimise(problem, problem.start)
+
+
+def _together(
+    objective: Objective,
+    rows: Rows,
+    starts: Table,
+    per_run: np.ndarray,
+    scheme: Literal["jackknife", "shared"],
+) -> Estimate:
+    optimum = fit_together(objective, rows, starts, per_run)
+    u = optimum.u[0]
+    # Each run alone as well: their scatter shows whether the likelihood's own error bars are true.
+    alone = fit_apart(objective, rows, {**starts, **objective.coordinates.values(u)}, per_run, len(u))
+    return Estimate(
+        objective, scheme, per_run, optimum, Apart.of(alone), from_joint(optimum, scheme == "jackknife"), u
+    )
+
+
+def _sampled(found: Estimate, settings: FitSettings, seed: int) -> Estimate:
+    from mdreduce.inference.sample import sample
+
+    draws = sample(found.optimum, settings, seed)
+    flat = draws.u.reshape(-1, *found.u.shape)
+    u = np.median(flat, axis=0)
+    if found.scheme == "scatter":
+        deviations = flat - flat.mean(axis=0)
+        apart = found.apart._replace(
+            u=u, covariance=np.einsum("dri,drj->rij", deviations, deviations) / len(flat)
+        )
+        return replace(
+            found, apart=apart, pooled=from_scatter(found.objective.coordinates, apart), u=u, draws=draws
+        )
+    shift = np.where(found.per_run, 0, u[0] - found.u[0])
+    pooled = found.pooled._replace(centre=found.pooled.centre + shift, left_out=found.pooled.left_out + shift)
+    return replace(found, pooled=pooled, u=u, draws=draws)
+
+
+def with_other_runs(found: Estimate, others: Sequence[Trace]) -> Pooled:
+    """The estimate with these runs too, each in place of any fitted run of the same name."""
+    objective, likelihood = found.objective, found.objective.likelihood
+    replaced = {run.name for run in others}
+    kept = [index for index, run in enumerate(likelihood.model.setting.runs) if run.name not in replaced]
+    starts = found.starts_for(others)
+    if found.scheme == "scatter":
+        alone = Apart.of(fit_apart(objective, likelihood.rows(others), starts, found.per_run, len(found.u)))
+        merged = Apart(
+            *(np.concatenate([old[kept], new]) for old, new in zip(found.apart, alone, strict=True))
+        )
+        return from_scatter(objective.coordinates, merged)
+    runs = [*(likelihood.model.setting.runs[index] for index in kept), *others]
+    starts = {name: np.r_[found.values[name][kept], values] for name, values in starts.items()}
+    return from_joint(
+        fit_together(objective, likelihood.rows(runs), starts, found.per_run), found.scheme == "jackknife"
+    )

@@ -1,0 +1,130 @@
+"""The cost of one run, and the grouping of runs into fits.
+
+Every way of pooling is built from this one function of one run, so it is compiled once.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mdreduce.inference.batches import Batched
+from mdreduce.inference.coordinates import Coordinates
+from mdreduce.inference.priors import Belief
+from mdreduce.likelihoods.protocol import Likelihood, Rows
+
+# Each parameter's value in each run.
+Table = Mapping[str, np.ndarray]
+
+
+def as_table(points: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
+    return {name: np.array([point[name] for point in points], float) for name in points[0]}
+
+
+class Case(NamedTuple):
+    """All that one run's cost depends on besides u; or that of many runs, stacked."""
+
+    rows: Rows
+    held: Table
+    anchor: Any
+    centre: Any
+    """(P,), of the default priors."""
+    precision: Any
+    """(P,), of the default priors."""
+    weight: Any
+    """(P,), this run's share of each of the user's priors."""
+
+
+class Objective:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        rows: Rows,
+        starts: Table,
+        priors: Mapping[str, Belief],
+        regularised: Sequence[str],
+    ) -> None:
+        """`regularised` names the parameters that get a wide default prior about their start."""
+        self.likelihood = likelihood
+        self.coordinates = Coordinates(likelihood, starts, priors)
+        vagueness = np.array([spec.vagueness for spec in self.coordinates.specs])
+        self._precision = self.coordinates.mask(regularised) / vagueness**2
+        self.shape = rows.time.shape
+        self.gradient = Batched(jax.value_and_grad(self.cost, 1), *self.shape)
+        self.anchor = Batched(lambda case, u: likelihood.anchor(self.values(case, u), case.rows), *self.shape)
+
+    def values(self, case: Case, u: Any) -> dict[str, Any]:
+        return {**case.held, **self.coordinates.values(u, jnp)}
+
+    def cost(self, case: Case, u: Any) -> Array:
+        """The negative log-posterior of u, which is (P,) or a list."""
+        cost = self.likelihood.nll(self.values(case, u), case.rows, case.anchor)
+        cost += jnp.sum(case.precision * (jnp.asarray(u) - case.centre) ** 2) / 2
+        for index, name in enumerate(self.coordinates.names):
+            if name in self.coordinates.priors:
+                cost -= case.weight[index] * self.coordinates.log_prior(index, u[index])
+        return cost
+
+    def _cases(self, rows: Rows, starts: Table, weight: np.ndarray, default_weight: np.ndarray) -> Case:
+        centre = self.coordinates.vector(starts)
+        held = {name: values for name, values in starts.items() if name not in self.coordinates.names}
+        precision = np.broadcast_to(self._precision * default_weight, centre.shape)
+        return Case(rows, held, (), centre, precision, np.broadcast_to(weight, centre.shape))
+
+    def apart(
+        self, rows: Rows, starts: Table, per_run: np.ndarray | bool = True, among: int = 1
+    ) -> "Problem":
+        """Each run as a fit of its own. A prior on what `among` runs have in common counts once in all."""
+        runs, size = len(rows.time), len(self.coordinates.names)
+        weight = np.where(per_run, 1, 1 / among) * self.coordinates.mask(list(self.coordinates.priors))
+        cases = self._cases(rows, starts, weight, 1 - weight)
+        return Problem(self, cases, np.arange(runs)[:, None], np.arange(size), np.arange(0))
+
+    def together(self, rows: Rows, starts: Table, per_run: np.ndarray) -> "Problem":
+        """All runs as one fit."""
+        runs = len(rows.time)
+        weight = np.where(per_run, 1, 1 / runs)
+        cases = self._cases(
+            rows, starts, weight, weight * ~self.coordinates.mask(list(self.coordinates.priors))
+        )
+        return Problem(self, cases, np.arange(runs)[None], np.flatnonzero(~per_run), np.flatnonzero(per_run))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """G independent fits of M runs each. A point is (G, M, P); coordinates not listed do not move."""
+
+    objective: Objective
+    cases: Case
+    members: np.ndarray
+    """(G, M), indices into `cases`."""
+    shared: np.ndarray
+    """The coordinates with one value in each fit."""
+    own: np.ndarray
+    """The coordinates with one value in each run."""
+
+    @property
+    def start(self) -> np.ndarray:
+        return self.cases.centre[self.members]
+
+    def subset(self, groups: np.ndarray) -> "Problem":
+        return replace(self, members=self.members[groups])
+
+    def anchored_at(self, u: np.ndarray) -> "Problem":
+        """Each case must be a member exactly once, in order."""
+        if not self.objective.likelihood.anchored:
+            return self
+        loose = self.cases._replace(anchor=())
+        anchor = self.objective.anchor(loose, self.members.ravel(), u.reshape(-1, u.shape[-1]))
+        return replace(self, cases=loose._replace(anchor=anchor))
+
+    def evaluate(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each fit's cost (G,), infinite where it is not a number, and each run's gradient (G, M, P)."""
+        cost, gradient = self.objective.gradient(self.cases, self.members.ravel(), u.reshape(-1, u.shape[-1]))
+        cost, gradient = cost.reshape(self.members.shape).sum(axis=1), gradient.reshape(u.shape)
+        sound = np.isfinite(cost) & (np.abs(gradient) < 1e100).all(axis=(1, 2))
+        return np.where(sound, cost, np.inf), np.where(sound[:, None, None], gradient, 0)

@@ -1,0 +1,114 @@
+"""Minimise many fits at once with optax's L-BFGS, in coordinates whitened by the Hessian."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from mdreduce.inference.curvature import Whitening, hessians
+from mdreduce.inference.objective import Problem
+
+# Distances from the optimum, in standard deviations.
+TOLERANCE = 1e-3
+GOOD_ENOUGH = 0.05
+ROUNDS = 10
+ANCHORED_ROUNDS = 4
+ITERATIONS = 25
+BACKTRACKS = 12
+# No coordinate moves further in one step, so a poor start cannot jump to another basin.
+LONGEST_MOVE = 1.5
+
+_LBFGS = optax.scale_by_lbfgs(scale_init_precond=False)
+
+
+class Optimum(NamedTuple):
+    problem: Problem
+    u: np.ndarray  # (G, M, P)
+    cost: np.ndarray  # (G,)
+    gradient: np.ndarray  # (G, M, P)
+    whitening: Whitening
+    converged: np.ndarray  # (G,)
+
+
+def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
+    """The optimum from u. If `rough`, it is wanted as a start only, and its curvature is not kept exact."""
+    tolerance = GOOD_ENOUGH if rough else TOLERANCE
+    anchored_rounds = (1 if rough else ANCHORED_ROUNDS) * problem.objective.likelihood.anchored
+    u, hessian = u.copy(), np.zeros((*u.shape, u.shape[-1]))
+    stuck = np.zeros(len(u), bool)
+    for index in range(ROUNDS // (1 + rough)):
+        if index < max(anchored_rounds, 1):
+            problem = problem.anchored_at(u)
+            cost, gradient = problem.evaluate(u)
+            stuck = ~np.isfinite(cost)
+        active = np.flatnonzero(~stuck)
+        if index:
+            active = active[_distance(problem, hessian, gradient)[active] > tolerance]
+        if not len(active):
+            break
+        part = problem.subset(active)
+        hessian[active] = hessians(part, u[active], gradient[active], hessian[active] if index else None)
+        aim = GOOD_ENOUGH if index < anchored_rounds - 1 else tolerance / 2
+        before = cost[active]
+        descent = _descend(
+            part, Whitening.of(part, hessian[active]), u[active], before, gradient[active], aim
+        )
+        u[active], cost[active], gradient[active] = descent
+        stuck[active] = cost[active] >= before
+    if not rough:
+        hessian = hessians(problem, u, None, hessian)
+    whitening = Whitening.of(problem, hessian)
+    distance = _distance(problem, hessian, gradient)
+    converged = np.isfinite(cost) & (distance < 2 * GOOD_ENOUGH)
+    # A last Newton step is free, and squares the error.
+    step = -whitening.slope(problem, gradient) * (distance < 10 * TOLERANCE)[:, None]
+    return Optimum(problem, whitening.moved(problem, u, step), cost, gradient, whitening, converged)
+
+
+def _distance(problem: Problem, hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    return np.abs(Whitening.of(problem, hessian).slope(problem, gradient)).max(axis=1)
+
+
+def _descend(
+    problem: Problem, whitening: Whitening, u: np.ndarray, cost: np.ndarray, gradient: np.ndarray, aim: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """L-BFGS with backtracking. The loop is Python's, so finished fits drop out and nothing is recompiled."""
+    u, cost, gradient = u.copy(), cost.copy(), gradient.copy()
+    slope = whitening.slope(problem, gradient)
+    z, running, state = np.zeros_like(slope), np.ones(len(u), bool), None
+    for _ in range(ITERATIONS):
+        direction, state = _directions(slope, z, state)
+        descent = np.sum(direction * slope, axis=1)
+        running &= (np.abs(slope).max(axis=1) > aim) & (descent < 0)
+        if not running.any():
+            break
+        move = whitening.moved(problem, np.zeros_like(u), np.where(running[:, None], direction, 0))
+        length = LONGEST_MOVE / np.maximum(np.abs(move).max(axis=(1, 2)), LONGEST_MOVE)
+        trying = np.flatnonzero(running)
+        for _ in range(BACKTRACKS):
+            trial = u[trying] + length[trying, None, None] * move[trying]
+            trial_cost, trial_gradient = problem.subset(trying).evaluate(trial)
+            better = trial_cost <= cost[trying] + 1e-4 * length[trying] * descent[trying]
+            done, trying = trying[better], trying[~better]
+            u[done], cost[done], gradient[done] = trial[better], trial_cost[better], trial_gradient[better]
+            z[done] += length[done, None] * direction[done]
+            length[trying] /= 3
+            if not len(trying):
+                break
+        running[trying] = False
+        slope = whitening.slope(problem, gradient)
+    return u, cost, gradient
+
+
+_initial_state = jax.jit(jax.vmap(_LBFGS.init))
+_update = jax.jit(jax.vmap(_LBFGS.update))
+
+
+def _directions(slope: np.ndarray, z: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+    # Padded to a few sizes, since each size is compiled.
+    groups, size = slope.shape
+    padding = ((0, -groups % 64 if size <= 32 else 0), (0, -size % 16))
+    slope, z = np.pad(slope, padding), np.pad(z, padding)
+    ascent, state = _update(slope, _initial_state(z) if state is None else state, z)
+    return -np.asarray(ascent)[:groups, :size], state

@@ -1,0 +1,61 @@
+"""The user's priors, in the data's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdreduce import units
+from mdreduce.config.fit import FitSettings
+from mdreduce.config.priors import Prior
+from mdreduce.errors import InputError
+from mdreduce.likelihoods.protocol import Likelihood
+
+UNITLESS = {("lognormal", "sigma"), ("gamma", "shape"), ("student_t", "nu")}
+POSITIVE = {"sigma", "median", "scale"}
+
+
+class Belief(NamedTuple):
+    distribution: Any
+    """From NumPyro."""
+    lower: float
+    upper: float
+    text: str
+
+
+def beliefs(likelihood: Likelihood, settings: FitSettings) -> dict[str, Belief]:
+    """The priors that the fit uses, by parameter."""
+    if settings.method == "mle":
+        return {}
+    specs = likelihood.parameters
+    return {
+        name: belief(prior, name, likelihood.model.unit_of(specs[name]), specs[name].minimum)
+        for name, prior in settings.priors.items()
+    }
+
+
+def belief(prior: Prior, name: str, unit: str, minimum: float | None) -> Belief:
+    """The prior of one parameter, cut off at the parameter's own minimum."""
+    from numpyro import distributions
+
+    family, where = prior.family, f"priors.{name}.{prior.family}"
+    given = {
+        key: units.convert(value, "1" if (family, key) in UNITLESS else unit, f"{where}.{key}")
+        for key, value in getattr(prior, family)
+    }
+    for key in POSITIVE & set(given):
+        if given[key] <= 0:
+            raise InputError(f"{where}.{key}: give a number above zero, not {given[key]:g}.")
+    lower = given.get("lower", -np.inf if family in ("normal", "student_t") else 0.0)
+    lower, upper = max(lower, -np.inf if minimum is None else minimum), given.get("upper", np.inf)
+    if lower >= upper:
+        raise InputError(f"{where}.upper: give a number above {lower:g}, not {upper:g}.")
+    build = {
+        "normal": lambda mean, sigma: distributions.Normal(mean, sigma),
+        "lognormal": lambda median, sigma: distributions.LogNormal(np.log(median), sigma),
+        "uniform": lambda lower, upper: distributions.Uniform(lower, upper),
+        "half_normal": lambda sigma: distributions.HalfNormal(sigma),
+        "gamma": lambda shape, scale: distributions.Gamma(shape, 1 / scale),
+        "student_t": lambda nu, mean, sigma: distributions.StudentT(nu, mean, sigma),
+    }
+    arguments = ", ".join(f"{key} {value:g}" for key, value in given.items())
+    return Belief(build[family](**given), lower, upper, f"{family} ({arguments})")  # type: ignore[operator]

@@ -1,0 +1,117 @@
+"""Take from screened ensembles the runs, variables and units that one fit needs."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from mdreduce.config.fit import FitSettings
+from mdreduce.ensemble import apply_screening
+from mdreduce.ensemble.traces import ENERGIES, Run, in_common_units, unstack
+from mdreduce.errors import InputError, suggest
+from mdreduce.models.setting import Setting, Trace
+from mdreduce.unit_styles import UNIT_STYLES
+from mdreduce.units import thermal_energy_factor
+
+FEWEST_ROWS = 4
+
+
+class Selection(NamedTuple):
+    setting: Setting
+    held_out: list[Trace]
+    unscreened: list[Trace]
+    """Whole, each run that screening trimmed or dropped."""
+    too_short: list[str]
+
+
+def select(
+    ensembles: Mapping[str, xr.Dataset], verdicts: Mapping[str, pd.DataFrame], settings: FitSettings
+) -> Selection:
+    """With several ensembles, a run is named "ensemble/run". One without verdicts is taken whole."""
+    kept: list[Run] = []
+    faulty: list[Run] = []
+    for name, traces in ensembles.items():
+        _check_variables(name, traces, settings)
+        own_kept, own_faulty = unstack(traces), []
+        if name in verdicts:
+            flagged = set(verdicts[name].query("status != 'keep'")["run"])
+            own_faulty = [run for run in own_kept if run.name in flagged]
+            own_kept = unstack(apply_screening(traces, verdicts[name]))
+        for run in (*own_kept, *own_faulty):
+            run.name = f"{name}/{run.name}" if len(ensembles) > 1 else run.name
+        kept, faulty = kept + own_kept, faulty + own_faulty
+
+    converted = in_common_units([*kept, *faulty])
+    for before, after in zip(kept, converted, strict=False):
+        if before.values and not after.values:
+            raise InputError(f"ensemble: run {after.name} cannot join the others: {after.records['problem']}")
+    units = _units(converted)
+    traces_of = [_trace(run, settings, units) for run in converted]
+    enough = [all(len(run.series(name)[0]) >= FEWEST_ROWS for name in settings.observe) for run in traces_of]
+    usable = [run for run, ok in zip(traces_of[: len(kept)], enough, strict=False) if ok]
+    held = _held_out(settings, [run.name for run in (*kept, *faulty)], several=len(ensembles) > 1)
+    fitted = [run for run in usable if run.name not in held]
+    if not fitted:
+        remedy = "Hold out fewer." if usable else "Check the block, the window and the screening."
+        raise InputError(
+            f"no run is left to fit that has {FEWEST_ROWS} rows of {', '.join(settings.observe)}. {remedy}"
+        )
+    return Selection(
+        Setting(
+            fitted,
+            settings.observe,
+            settings.validated,
+            units,
+            settings.constants,
+            settings.start,
+            settings.options,
+        ),
+        held_out=[run for run in usable if run.name in held],
+        unscreened=[
+            run
+            for run, ok in list(zip(traces_of, enough, strict=True))[len(kept) :]
+            if ok and run.name not in held
+        ],
+        too_short=[run.name for run, ok in zip(kept, enough, strict=False) if not ok],
+    )
+
+
+def _check_variables(ensemble: str, traces: xr.Dataset, settings: FitSettings) -> None:
+    for key, names in (("observe", settings.observe), ("validate", settings.validated)):
+        for name in names:
+            if name not in traces.data_vars:
+                raise InputError(
+                    f"{key}: {ensemble} has no variable {name!r}. {suggest(name, map(str, traces.data_vars))}"
+                )
+
+
+def _held_out(settings: FitSettings, names: list[str], several: bool) -> set[str]:
+    held = set()
+    for wanted in settings.holdout:
+        matches = {name for name in names if wanted in (name, name.partition("/")[2] if several else name)}
+        if not matches:
+            raise InputError(f"holdout: there is no run {wanted!r}. {suggest(wanted, names)}")
+        held |= matches
+    return held
+
+
+def _units(runs: list[Run]) -> dict[str, str]:
+    units = {name: attrs.get("units", "") for run in runs for name, attrs in run.attrs.items()}
+    style = UNIT_STYLES.get(runs[0].unit_style)
+    implied = {"energy": style.energy, "velocity": style.velocity, "position": style.length} if style else {}
+    implied |= {"energy": units[name] for name in ENERGIES if units.get(name)}
+    return implied | units
+
+
+def _trace(run: Run, settings: FitSettings, units: Mapping[str, str]) -> Trace:
+    """The rows from t = 0 on that hold a variable of the fit, and kT from the median temperature."""
+    variables = [*settings.observe, *settings.validated]
+    values = {name: run.values.get(name, np.full(len(run.time), np.nan)) for name in variables}
+    values = {name: np.where(np.isfinite(column), column, np.nan) for name, column in values.items()}
+    temperature = run.values.get("temperature", np.empty(0))
+    temperature = temperature[np.isfinite(temperature)]
+    boltzmann = thermal_energy_factor(units.get("temperature", ""), units.get("energy", ""))
+    kT = boltzmann * np.median(temperature) if boltzmann and len(temperature) else np.nan
+    return Trace(run.name, run.time, values, kT if kT > 0 else np.nan).take(run.time >= 0).observed(variables)

@@ -1,0 +1,196 @@
+"""Set up a trajectory fit: least squares for a start, then the errors, kernel and stride from its residuals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from mdreduce.config.fit import FitSettings
+from mdreduce.errors import InputError
+from mdreduce.inference.batches import Batched
+from mdreduce.inference.objective import Table, as_table
+from mdreduce.inference.plan import Plan, best_starts
+from mdreduce.likelihoods.protocol import Rows
+from mdreduce.likelihoods.stationary import Stationary
+from mdreduce.likelihoods.trajectory import LeastSquares, Thermal, Trajectory
+from mdreduce.models.influence import Influence
+from mdreduce.models.protocol import Model, Values
+from mdreduce.models.setting import Trace
+from mdreduce.series import autocorrelation, correlated_rows
+
+DEFAULT_KERNELS = {
+    "thermal": ["exponential", "exponential"],
+    "gp": ["exponential"],
+    "copula": ["exponential"],
+}
+KERNEL_LADDER = [
+    ("exponential",),
+    ("exponential", "exponential"),
+    ("exponential", "matern32"),
+    ("exponential", "sho"),
+]
+RUNS_THAT_CHOOSE = 8
+ROWS_THAT_CHOOSE = 20_000
+MOST_THERMAL_ROWS = 10_000
+# The best of many frequencies explains about 2·log(rows) noise variances by chance.
+LEAST_SIGNAL = 20
+
+
+def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -> Plan:
+    runs = model.setting.runs
+    errors, kernels = _error_model(influence, settings)
+    squares = LeastSquares(model, influence)
+    starts, cost = best_starts(
+        squares, runs, [[model.complete(g, run) for g in model.guess(run)] for run in runs]
+    )
+    if not np.isfinite(cost).all():
+        raise InputError(
+            f"model: it gives no finite solution for run {runs[np.isinf(cost).argmax()].name} from any starting "
+            "value. Check its equations and constants, and give values of the right size under `start`."
+        )
+    residuals = _residuals(squares, starts)
+    named = {*settings.constants, *settings.start, *settings.priors, *(settings.per_run or ())}
+    if (settings.errors, errors, settings.kernel) == ("auto", "gp", []) and named <= set(model.parameters):
+        kernels = _choose_kernels(squares, residuals)
+        errors = "gp" if kernels else "gaussian"
+    stride = settings.stride or (_thermal_stride(squares, residuals) if errors == "thermal" else 1)
+    likelihood = _likelihood(model, influence, errors, kernels, stride)
+    starts |= as_table([_error_guess(likelihood, residual) for residual in residuals])
+    choices = {"likelihood": "trajectory", "errors": errors, "kernel": list(kernels), "stride": stride}
+    return Plan(
+        likelihood, starts, choices, _methods(errors, kernels, stride), _no_signal(squares, residuals)
+    )
+
+
+def draft_trajectory(model: Model, influence: Influence, settings: FitSettings) -> Trajectory:
+    """The likelihood before the data choose its kernel and stride."""
+    return _likelihood(model, influence, *_error_model(influence, settings), stride=1)
+
+
+def _error_model(influence: Influence, settings: FitSettings) -> tuple[str, Sequence[str]]:
+    errors: str = settings.errors
+    if errors == "thermal" and influence.diffusion is None:
+        raise InputError(
+            f"errors: thermal needs a model with a diffusion, and {settings.model} has none. Use errors: gp."
+        )
+    if errors == "auto":
+        errors = "gp" if settings.kernel or influence.diffusion is None else "thermal"
+    return errors, settings.kernel or DEFAULT_KERNELS.get(errors, [])
+
+
+def _likelihood(
+    model: Model, influence: Influence, errors: str, kernels: Sequence[str], stride: int
+) -> Trajectory:
+    kind = Thermal if errors == "thermal" else Trajectory
+    return kind(model, influence, _stationary(model, kernels, errors in ("student_t", "copula")), stride)
+
+
+def _stationary(model: Model, kernels: Sequence[str], heavy_tailed: bool = False) -> list[Stationary]:
+    observed, sizes = model.setting.observed, model.setting.sizes
+    return [
+        Stationary(name, sizes[name], kernels, heavy_tailed, alone=len(observed) == 1) for name in observed
+    ]
+
+
+def _residuals(squares: LeastSquares, starts: Table) -> list[Trace]:
+    runs = squares.model.setting.runs
+    rows = squares.rows(runs)
+    found = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)(
+        rows, np.arange(len(runs)), starts
+    )
+    found = np.where(rows.present, found, np.nan)
+    return [
+        Trace(run.name, time, dict(zip(squares.observed, columns.T, strict=True))).observed(squares.observed)
+        for run, time, columns in zip(runs, rows.time, found, strict=True)
+    ]
+
+
+def _error_guess(likelihood: Trajectory, residual: Trace) -> dict[str, float]:
+    model, guess = likelihood.model, {}
+    for error in likelihood.errors:
+        guess |= error.guess(*residual.series(error.variable))
+    return guess | model.converted(likelihood.own, "start") | model.converted(likelihood.own, "constants")
+
+
+class _Residual(Trajectory):
+    """Errors alone, for data that are residuals already: no model is solved, so it compiles quickly."""
+
+    def _uses(self, influence: Influence) -> set[str]:
+        return set()
+
+    def residual(self, p: Values, rows: Rows) -> Array:
+        return rows.values
+
+
+def _choose_kernels(squares: LeastSquares, residuals: list[Trace]) -> Sequence[str]:
+    """No kernel if the residuals are white; else the kernel with the least Bayesian information criterion."""
+    residuals = [run.take(slice(ROWS_THAT_CHOOSE)) for run in _spread_over(residuals)]
+    columns = [run.series(name)[1] for run in residuals for name in squares.observed]
+    count = sum(map(len, columns))
+    neighbours = sum(autocorrelation(column)[1] * len(column) for column in columns) / count
+    if neighbours * np.sqrt(count) < 2 and np.median([correlated_rows(column) for column in columns]) < 2:
+        return ()
+
+    def criterion(kernels: Sequence[str]) -> float:
+        likelihood = _Residual(
+            squares.model, squares.influence._replace(unused=set()), _stationary(squares.model, kernels)
+        )
+        _, cost = best_starts(likelihood, residuals, [[_error_guess(likelihood, run)] for run in residuals])
+        return cost.sum() + len(residuals) * len(likelihood.free) * np.log(count / len(columns)) / 2
+
+    return min(KERNEL_LADDER, key=criterion)
+
+
+def _spread_over(runs: Sequence[Any]) -> Sequence[Any]:
+    return runs[:: -(-len(runs) // RUNS_THAT_CHOOSE)]
+
+
+def _thermal_stride(squares: LeastSquares, residuals: list[Trace]) -> int:
+    """The rows over which the fit turns through about a radian, which still resolves it.
+
+    MD is smooth at short times and thermal noise is not, so closer rows would mislead. Where the residuals are
+    rough, closer rows do inform, and are kept up to a limit.
+    """
+    strides = []
+    for run, residual in _spread_over(list(zip(squares.model.setting.runs, residuals, strict=True))):
+        for name in squares.observed:
+            errors = residual.series(name)[1]
+            fitted = run.series(name)[1] - errors
+            turning = np.std(fitted) / (np.std(np.diff(fitted)) or np.inf)
+            correlated = np.argmax(autocorrelation(errors - errors.mean()) < 1 / np.e)
+            strides.append(min(turning, len(errors) / 100, max(correlated, len(errors) / MOST_THERMAL_ROWS)))
+    return max(1, int(np.median(strides)))
+
+
+def _no_signal(squares: LeastSquares, residuals: list[Trace]) -> list[str]:
+    signals, shares = [], []
+    for run, residual in _spread_over(list(zip(squares.model.setting.runs, residuals, strict=True))):
+        pairs = [(run.series(name)[1], residual.series(name)[1]) for name in squares.observed]
+        gains = [values.var() / (np.mean(errors**2) or 1e-300) - 1 for values, errors in pairs]
+        shares.append(max(gains))
+        signals.append(
+            max(
+                gain * len(errors) / correlated_rows(errors)
+                for gain, (_, errors) in zip(gains, pairs, strict=True)
+            )
+        )
+    if np.median(signals) > LEAST_SIGNAL or np.median(shares) > 0.25:
+        return []
+    return [
+        "The parameters are not identified by the data: the model describes no more of them than it would of noise. "
+        "Check the column and the block, or choose another model."
+    ]
+
+
+def _methods(errors: str, kernels: Sequence[str], stride: int) -> str:
+    kernel = f"the {' + '.join(kernels)} kernel"
+    described = {
+        "thermal": "Gaussian errors with the model's own thermal covariance, plus a fast and a slow exponential term for what it leaves out",
+        "gaussian": "independent Gaussian errors",
+        "student_t": "independent Student-t errors",
+        "gp": f"Gaussian-process errors with {kernel}",
+        "copula": f"Student-t errors under a Gaussian-process copula with {kernel}",
+    }[errors]
+    rows = "every row" if stride == 1 else f"one row in {stride}"
+    return f"The solution of its ODE was fitted to {rows}, with {described}."

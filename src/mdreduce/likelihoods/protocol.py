@@ -1,0 +1,115 @@
+"""What inference and validation need from any likelihood."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from mdreduce.models.influence import Influence
+from mdreduce.models.protocol import Model, Parameter, Values
+from mdreduce.models.setting import Trace
+
+
+class Rows(NamedTuple):
+    """One run's data, padded at the end with absent rows; or many runs', stacked on a first axis."""
+
+    time: Any
+    """(N,)"""
+    gaps: Any
+    """(N,), the time since the row before or since t = 0. On an even grid, only the first two."""
+    values: Any
+    """(N, K), zero where absent."""
+    present: Any
+    """(N, K)"""
+
+
+class Prediction(NamedTuple):
+    """A free-running prediction of K variables, each field (N, K)."""
+
+    mean: Any
+    variance: Any
+    sample: Any
+    """One simulated run."""
+
+
+def pack(runs: Sequence[Trace], variables: Sequence[str], length: int = 0) -> Rows:
+    """Runs stacked at one length, so that one compiled function serves them all."""
+    length = max(length, 2, *(len(run.time) for run in runs))
+    time = np.empty((len(runs), length))
+    values = np.full((len(runs), length, len(variables)), np.nan)
+    longest = max(runs, key=lambda run: len(run.time)).time
+    gap = np.ptp(longest) / max(len(longest) - 1, 1)
+    even = all(np.allclose(np.diff(run.time), gap, rtol=1e-7, atol=0) for run in runs)
+    for index, run in enumerate(runs):
+        rows = len(run.time)
+        time[index] = np.r_[run.time, run.time[-1] + even * gap * np.arange(1, length - rows + 1)]
+        if np.array_equal(run.time, longest[:rows]):
+            time[index, : len(longest)] = longest
+            time[index, len(longest) :] = longest[-1] + even * gap * np.arange(1, length - len(longest) + 1)
+        values[index, :rows] = np.stack([run.values[name] for name in variables], axis=1)
+    gaps = np.c_[time[:, 0], np.full(len(runs), gap)] if even else np.diff(time, prepend=0)
+    present = np.isfinite(values)
+    return Rows(time, gaps, np.where(present, values, 0), present)
+
+
+class Likelihood(ABC):
+    """The negative log-likelihood of one run. Its methods take and give JAX arrays, under jit and vmap."""
+
+    fits_alone = True
+    """Whether one run is usually enough to fit, so that runs can be fitted apart and then pooled."""
+    anchored = False
+    """Whether `anchor` gives anything."""
+
+    def __init__(
+        self,
+        model: Model,
+        influence: Influence,
+        uses: set[str],
+        own: Mapping[str, Parameter],
+        stride: int = 1,
+    ) -> None:
+        """`uses` names the model's parameters that matter to it, and `own` declares its own."""
+        self.model, self.influence, self.stride = model, influence, stride
+        self.observed = list(model.setting.observed)
+        self.own = dict(own)
+        self.parameters = {**model.parameters, **own}
+        # A parameter that matters nowhere stays free, so that it is reported as not identified.
+        unused = {name for name in influence.unused if model.parameters[name].role != "background"}
+        moving = (uses | unused | set(own)) - model.known - set(model.setting.constants)
+        self.free = [name for name in self.parameters if name in moving]
+        self._length = max(len(self.thin(run).time) for run in model.setting.runs)
+
+    def thin(self, run: Trace) -> Trace:
+        """The rows to fit: every `stride`th of the densest variable, and the others at about that spacing."""
+        counts = {name: np.isfinite(run.values[name]).sum() for name in self.observed}
+        values = {}
+        for name, count in counts.items():
+            stride = max(1, round(self.stride * count / max(counts.values())))
+            kept = (np.cumsum(np.isfinite(run.values[name])) - 1) % stride == 0
+            values[name] = np.where(kept, run.values[name], np.nan)
+        return run._replace(values=values).observed(self.observed)
+
+    def rows(self, runs: Sequence[Trace]) -> Rows:
+        return pack([self.thin(run) for run in runs], self.observed, self._length)
+
+    def anchor(self, p: Values, rows: Rows) -> Any:
+        """What is held at its value for p during one round of optimisation."""
+        return ()
+
+    @abstractmethod
+    def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
+        """A scalar."""
+
+    @abstractmethod
+    def whitened(self, p: Values, rows: Rows, anchor: Any) -> Array:
+        """(N, K) scores that are independent and standard normal if the model is true."""
+
+    @abstractmethod
+    def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
+        """These variables at `rows.time`. `rows` holds the observed ones, in case it needs a first window."""
+
+    def explains_scatter(self, variable: str) -> bool:
+        """Whether the predicted variance is whole. If not, validation adds what other runs' residuals show."""
+        return variable in self.observed

@@ -1,0 +1,98 @@
+"""Stationary errors on one variable: a marginal and a sum of kernels, with their parameters' names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import fft
+
+from mdreduce.likelihoods import copula
+from mdreduce.likelihoods.kernels import KERNELS, scaled
+from mdreduce.likelihoods.statespace import StateSpace, combine
+from mdreduce.models.protocol import Parameter, Values
+from mdreduce.series import autocorrelation
+
+# The least error, as a share of the data's spread. Without it, noise-free data have no optimum.
+LEAST_SCALE = 1e-7
+
+
+@dataclass(frozen=True)
+class Stationary:
+    """`gaussian` has no kernels, `gp` has some, and `student_t` and `copula` are those with heavy tails."""
+
+    variable: str
+    spread: float
+    kernels: Sequence[str] = ()
+    heavy_tailed: bool = False
+    alone: bool = True
+    """Whether this is the only observed variable. If not, its name ends each parameter's."""
+
+    def name(self, what: str, term: int = 0) -> str:
+        return (
+            f"error_{what}" + (f"_{term + 1}" if term else "") + ("" if self.alone else f"_{self.variable}")
+        )
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        def loose(unit: str, minimum: float = 0) -> Parameter:
+            return Parameter(unit, minimum=minimum, role="background", vagueness=2)
+
+        declared = {
+            self.name("scale"): Parameter(self.variable, minimum=LEAST_SCALE * self.spread, role="background")
+        }
+        if self.heavy_tailed:
+            declared[self.name("nu")] = loose("1", minimum=1)
+        for term, kernel in enumerate(self.kernels):
+            declared[self.name("length", term)] = loose("time")
+            if kernel == "sho":
+                declared[self.name("omega", term)] = loose("1/time")
+            if term:
+                declared[self.name("weight", term)] = loose("1")
+        return declared
+
+    def guess(self, time: np.ndarray, residual: np.ndarray) -> Mapping[str, float]:
+        """Starting values from one run's residuals. Each further kernel starts ten times slower."""
+        spacing = float(np.median(np.diff(time)))
+        size = np.median(np.abs(residual)) / 0.7 if self.heavy_tailed else np.sqrt(np.mean(residual**2))
+        guess = {self.name("scale"): max(size, 2 * LEAST_SCALE * self.spread), self.name("nu"): 6.0}
+        fastest = spacing * max(0.5, np.argmax(autocorrelation(residual) < 1 / np.e) - 0.5)
+        peak = 2 * np.pi * (np.abs(fft.rfft(residual))[1:].argmax() + 1) / (len(time) * spacing)
+        for term, kernel in enumerate(self.kernels):
+            length = fastest * 10**term
+            guess[self.name("length", term)] = max(length, 6 / peak) if kernel == "sho" else length
+            guess |= {self.name("omega", term): peak, self.name("weight", term): 0.3}
+        return {name: guess[name] for name in self.parameters}
+
+    def system(self, p: Values, gaps: Array, variance: Array | float = 1.0) -> StateSpace:
+        """The sum of the kernels, weighted relative to the first."""
+        weights = [p[self.name("weight", term)] if term else 1.0 for term in range(len(self.kernels))]
+        terms = []
+        for term, (kernel, weight) in enumerate(zip(self.kernels, weights, strict=True)):
+            shape = [p[self.name(what, term)] for what in ("length", "omega")[: 1 + (kernel == "sho")]]
+            terms.append(scaled(KERNELS[kernel](gaps, *shape), variance * weight / sum(weights)))
+        return combine(*terms)
+
+    def _arguments(self, p: Values, gaps: Array, rows: int) -> tuple:
+        correlation: copula.Correlation = None
+        if list(self.kernels) == ["exponential"] and self.alone:
+            correlation = copula.Exponential(gaps if len(gaps) == rows else gaps[1], p[self.name("length")])
+        elif self.kernels:
+            correlation = self.system(p, gaps)
+        return p[self.name("scale")], p[self.name("nu")] if self.heavy_tailed else None, correlation
+
+    def nll(self, p: Values, gaps: Array, residual: Array, present: Array) -> Array:
+        return copula.copula_nll(residual, present, *self._arguments(p, gaps, len(residual)))
+
+    def whitened(self, p: Values, gaps: Array, residual: Array, present: Array) -> Array:
+        return copula.whiten(residual, present, *self._arguments(p, gaps, len(residual)))
+
+    def band_variance(self, p: Values) -> Array:
+        """The variance of the normal with the same 95% band."""
+        if not self.heavy_tailed:
+            return jnp.square(p[self.name("scale")])
+        # The t quantile's series in 1/ν: within 3% from ν = 2 on.
+        widening = jnp.polyval(jnp.array([0.811, 1.304, 1.440, 1.210, 1.0]), 1 / p[self.name("nu")])
+        return (p[self.name("scale")] * widening) ** 2

@@ -1,0 +1,122 @@
+"""The thermal covariance: a model's own SDE, linearised about the solution m(t) of its ODE.
+
+The deviation δ = x − m is Gaussian with covariance P(t), from P(0) = 0. To second order an observable is
+    h(m) + H·δ + ½·δᵀGδ,
+with mean h(m) + ½·tr(G·P). The products δᵢδⱼ follow a linear recursion of their own, uncorrelated with δ,
+so the whole covariance is that of a small state-space system and costs O(N).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mdreduce.likelihoods.protocol import Prediction, Rows
+from mdreduce.likelihoods.statespace import StateSpace, combine
+from mdreduce.models.linear import discretise
+from mdreduce.models.protocol import Model, Values
+
+SUBSTEPS = 4
+# A block of n states has n(n + 1)/2 products. Beyond this, stationary errors absorb their small covariance.
+LARGEST_BLOCK_WITH_PRODUCTS = 4
+
+
+class Linearised(NamedTuple):
+    path: Array  # (N, K), h(m)
+    transition: Array  # (N, n, n)
+    process: Array  # (N, n, n)
+    covariance: Array  # (N, n, n), P
+    slope: Array  # (N, K, n), H
+    curvature: Array  # (N, K, n, n), G
+
+    @property
+    def shift(self) -> Array:
+        """What thermal motion adds to each observable's mean, (N, K)."""
+        return jnp.sum(self.curvature * self.covariance[:, None], axis=(2, 3)) / 2
+
+
+def linearise(model: Model, p: Values, rows: Rows, variables: Sequence[str]) -> Linearised:
+    def step(t: Array, x: Array, gap: Array) -> tuple[Array, Array]:
+        kick = jnp.asarray(model.diffusion(t, x, p))
+        return discretise(jax.jacfwd(model.rate, 1)(t, x, p), kick @ kick.T, gap)
+
+    time = rows.time
+    if model.linear:
+        states = model.solve(time, p)
+        steps = jax.vmap(step, (None, None, 0))(time[0], states[0], rows.gaps)
+        transition, process = (part[np.minimum(np.arange(len(time)), len(part) - 1)] for part in steps)
+    else:
+        gaps = jnp.diff(time, prepend=0)
+        fine = time[:, None] - gaps[:, None] * np.r_[np.arange(SUBSTEPS - 0.5, 0, -1) / SUBSTEPS, 0]
+        solved = model.solve(fine.ravel(), p).reshape(*fine.shape, -1)
+        states = solved[:, -1]
+        steps = jax.vmap(jax.vmap(step, (0, 0, None)))(fine[:, :-1], solved[:, :-1], gaps / SUBSTEPS)
+        transition, process = jax.vmap(_compose)(*steps)
+
+    def gain(covariance: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        covariance = row[0] @ covariance @ row[0].T + row[1]
+        return covariance, covariance
+
+    def seen(t: Array, x: Array) -> Array:
+        return model.measure(t, x, p, variables)
+
+    covariance = jax.lax.scan(gain, jnp.zeros_like(process[0]), (transition, process))[1]
+    path, slope, curvature = (
+        jax.vmap(function)(time, states) for function in (seen, jax.jacfwd(seen, 1), jax.hessian(seen, 1))
+    )
+    return Linearised(path, transition, process, covariance, slope, curvature)
+
+
+def _compose(transitions: Array, processes: Array) -> tuple[Array, Array]:
+    transition, process = transitions[0], processes[0]
+    for later, gained in zip(transitions[1:], processes[1:], strict=True):
+        transition, process = later @ transition, later @ process @ later.T + gained
+    return transition, process
+
+
+def thermal_system(motion: Linearised, parts: int, curved: bool) -> StateSpace:
+    """The observables' thermal fluctuations about their mean."""
+    first_order = StateSpace(motion.transition, motion.process, motion.slope, jnp.zeros_like(motion.path))
+    block = motion.slope.shape[-1] // parts
+    if not curved or block > LARGEST_BLOCK_WITH_PRODUCTS:
+        return first_order
+    i, j = (
+        np.concatenate([index + block * part for part in range(parts)]) for index in np.triu_indices(block)
+    )
+    once = np.where(i == j, 0.5, 1.0)
+
+    def paired(a: Array, b: Array) -> Array:
+        """Isserlis' theorem: the covariance of δᵢδⱼ with δₖδₗ is paired(P, P)."""
+        return a[:, i[:, None], i] * b[:, j[:, None], j] + a[:, i[:, None], j] * b[:, j[:, None], i]
+
+    total, gained = motion.covariance, motion.process
+    products = StateSpace(
+        paired(motion.transition, motion.transition) * once,
+        paired(total, gained) + paired(gained, total - gained),
+        motion.curvature[:, :, i, j] * once,
+        first_order.noise,
+    )
+    return combine(first_order, products)
+
+
+def thermal_prediction(motion: Linearised, key: Array) -> Prediction:
+    bent = motion.curvature @ motion.covariance[:, None]
+    variance = jnp.einsum("nki,nij,nkj->nk", motion.slope, motion.covariance, motion.slope)
+    variance += jnp.einsum("nkij,nkji->nk", bent, bent) / 2
+
+    def move(deviation: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        deviation = row[0] @ deviation + row[1]
+        return deviation, deviation
+
+    # Relative to its diagonal, so that a singular covariance in any units still has a factor.
+    size = jnp.sqrt(jnp.diagonal(motion.process, axis1=1, axis2=2)) + 1e-150
+    unit = motion.process / (size[:, :, None] * size[:, None]) + 1e-9 * jnp.eye(size.shape[1])
+    kicks = size * jnp.sum(jnp.linalg.cholesky(unit) * jax.random.normal(key, size.shape)[:, None], axis=2)
+    deviation = jax.lax.scan(move, jnp.zeros_like(kicks[0]), (motion.transition, kicks))[1]
+    seen = motion.slope + jnp.sum(motion.curvature * deviation[:, None, None], axis=3) / 2
+    return Prediction(
+        motion.path + motion.shift, variance, motion.path + jnp.sum(seen * deviation[:, None], axis=2)
+    )

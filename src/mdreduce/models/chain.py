@@ -1,0 +1,190 @@
+"""A periodic bar of equal elements."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from types import ModuleType
+from typing import Annotated, Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from pydantic import Field, PositiveInt
+
+from mdreduce.config.section import Section
+from mdreduce.errors import InputError
+from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
+from mdreduce.models.protocol import Parameter, Values
+from mdreduce.models.ringing import Ringing, find_lines, fit_ringing
+from mdreduce.models.setting import Setting, Trace
+
+MOST_MODES = 5
+# Thermal motion alone gives a mode this many kT about once in 3,000 runs.
+EXCITED = 8
+
+
+class Chain(Modes):
+    """A periodic bar of equal elements, with elasticity, dispersion and momentum diffusion.
+
+    With Δ the second difference over the squared spacing, the displacements u of the elements obey
+        ü = sound_speed²·(Δu − dispersion·Δ²u) + viscosity·Δu̇.
+    The standing wave sin(2πn·x/length) is an exact mode, on which −Δ is K² = (2·sin(πn/elements)/spacing)².
+    So the state is the excited modes, with ω₀² = sound_speed²·K²·(1 + dispersion·K²) and γ = viscosity·K²/2.
+    """
+
+    convention = "viscosity is kinematic and longitudinal: a wave of number k decays at viscosity·k²/2."
+    linear = True
+
+    class Options(Section):
+        elements: Annotated[int, Field(ge=3)] = 24
+        probe: PositiveInt | None = None
+        modes: list[PositiveInt] = []
+
+    def __init__(self, setting: Setting) -> None:
+        # The bar's size reads as well under `constants` as under `options`, so either will do.
+        given = {**setting.constants, **setting.options}
+        options = {*self.Options.model_fields, *setting.options} - {"length"}
+        constants = {key: value for key, value in given.items() if key not in options}
+        super().__init__(
+            replace(setting, constants=constants, options={k: given[k] for k in options & set(given)})
+        )
+
+    def prepare(self) -> None:
+        elements, probe = self.options.elements, self.options.probe
+        if "length" not in self.setting.constants:
+            raise InputError(
+                "constants: model chain needs the bar's length. Add it, such as constants: {length: 37.85}."
+            )
+        if (probe or 0) > elements or 2 * max(self.options.modes, default=0) >= elements:
+            raise InputError(
+                f"options: with {elements} elements, probe must be 1 to {elements} and each mode under {elements / 2:g}."
+            )
+        if len(self.setting.observed) > 1 and not probe:
+            raise InputError(
+                "options: to fit both energy and velocity, give probe, the element whose velocity it is."
+            )
+        self.variable = "energy" if "energy" in self.setting.observed else "velocity"
+        self.modes, self.lines = self._excited_modes()
+        self.parts = len(self.modes)
+        self.scale_known = bool(probe) and "mass" in self.setting.constants
+        self.parameters = {
+            "sound_speed": Parameter("position/time", minimum=0),
+            "viscosity": Parameter("position^2/time", minimum=0),
+            "dispersion": Parameter("position^2", fixed=0 if len(self.modes) == 1 else None),
+            "length": Parameter("position", minimum=0, role="background"),
+            **self.backgrounds(unit_mass=4),
+        }
+        for n in self.modes:
+            shape = np.sin(2 * np.pi * n * (probe - 0.5) / elements) if probe else 1.0
+            self.parameters |= {**self.initial_state(f"_{n}"), f"shape_{n}": Parameter("1", fixed=shape)}
+
+    def _wavenumbers(self, modes: Sequence[int], length: Any) -> Any:
+        elements = self.options.elements
+        return 2 * np.sin(np.pi * np.array(modes) / elements) * elements / length
+
+    def _excited_modes(self) -> tuple[list[int], dict[int, Ringing]]:
+        """The modes that ring in most runs, with a typical line of each. The lowest line is the lowest mode."""
+        runs, given = (
+            self.setting.runs[:: max(1, len(self.setting.runs) // 5)][:5],
+            sorted(set(self.options.modes)),
+        )
+        allowed = given or list(range(1, (self.options.elements + 1) // 2))
+        ratios = self._wavenumbers(allowed, 1) / self._wavenumbers(allowed[:1], 1)
+        seen: dict[int, list[Ringing]] = {}
+        for run in runs:
+            squared = self.variable == "energy"
+            least = EXCITED * np.nan_to_num(run.kT) * squared
+            lines = find_lines(*run.series(self.variable), squared, least, min(MOST_MODES, len(allowed)))
+            nearest = {
+                allowed[np.abs(ratios - line.omega / lines[0].omega).argmin()]: line for line in lines[::-1]
+            }
+            for n, line in nearest.items():
+                seen.setdefault(n, []).append(line)
+        typical = {
+            n: Ringing(*np.median(lines, axis=0))
+            for n, lines in sorted(seen.items())
+            if 2 * len(lines) > len(runs)
+        }
+        return given or list(typical), typical
+
+    def _each(self, p: Values, name: str, xp: ModuleType = jnp) -> Any:
+        return xp.stack([p[f"{name}_{n}"] for n in self.modes])
+
+    def _rates(self, p: Values, xp: ModuleType = jnp) -> tuple[Any, Any]:
+        """Each mode's ω and γ."""
+        squared = self._wavenumbers(self.modes, p["length"]) ** 2
+        decay = p["viscosity"] * squared / 2
+        return xp.sqrt(p["sound_speed"] ** 2 * squared * (1 + p["dispersion"] * squared) - decay**2), decay
+
+    def _free_motion(self, t: Any, p: Values, xp: ModuleType = jnp) -> tuple:
+        return free_motion(
+            t, *self._rates(p, xp), self._each(p, "amplitude", xp), self._each(p, "phase", xp), xp
+        )
+
+    def initial(self, p: Values) -> Array:
+        return self.solve(jnp.zeros(1), p)[0]
+
+    def solve(self, time: Array, p: Values) -> Array:
+        return jnp.stack(self._free_motion(time[:, None], p), axis=-1).reshape(len(time), -1)
+
+    def drift(self, t: Array, x: Array, p: Values) -> Array:
+        omega, decay = self._rates(p)
+        natural, v, w = jnp.hypot(omega, decay), x[::2], x[1::2]
+        return jnp.stack([-2 * decay * v - natural * w, natural * v], axis=-1).ravel()
+
+    def diffusion(self, t: Array, x: Array, p: Values) -> Array:
+        # A standing wave's mass is half the bar's.
+        return np.eye(len(x))[:, ::2] * jnp.sqrt(8 * self._rates(p)[1] * p["kT"] / p["mass"])
+
+    def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
+        v = x[::2]
+        return {
+            "energy": p["mass"] * jnp.sum(v**2) / 4 + p["floor"],
+            "velocity": jnp.sum(self._each(p, "shape") * v),
+        }
+
+    def noise(self, p: Values) -> Mapping[str, ArrayLike]:
+        return {"velocity": self.other_modes(p, 2 * jnp.sum(self._each(p, "shape") ** 2) / p["mass"])}
+
+    def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
+        constants = self.constants
+        squared = self._wavenumbers(list(self.lines), constants["length"]) ** 2
+        omega, decay = np.array([line[:2] for line in self.lines.values()]).T
+        speeds = (omega**2 + decay**2) / squared
+        bend, speed = np.polyfit(squared, speeds, 1) if len(squared) > 1 else (0.0, speeds[0])
+        guess = {
+            "sound_speed": np.sqrt(speed),
+            "viscosity": np.median(2 * decay / squared),
+            "dispersion": bend / speed,
+        }
+        omegas, decays = self._rates(guess | self.given_start | constants, np)
+        from_energy, shapes = self.variable == "energy", self._each(constants, "shape", np)
+        lines = fit_ringing(*run.series(self.variable), omegas, decays, squared=from_energy)
+        sizes, phases = np.array([(line.size, line.phase) for line in lines]).T
+        if "velocity" not in self.setting.observed:
+            amplitudes = np.sqrt(4 * sizes / constants["mass"])
+        else:
+            waves = fit_ringing(*run.series("velocity"), omegas, decays, squared=False)
+            heights, phases = np.array([(wave.size, wave.phase) for wave in waves]).T
+            amplitudes, phases = heights / np.maximum(np.abs(shapes), 0.1), phases + np.pi * (shapes < 0)
+            guess |= {"mass": 4 * sizes.sum() / np.sum(amplitudes**2)} if from_energy else {}
+        for n, amplitude, phase in zip(self.modes, amplitudes, phases, strict=True):
+            guess |= {f"amplitude_{n}": amplitude, f"phase_{n}": phase}
+        return [guess | {"floor": lines[0].floor}]
+
+    def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
+        if variable != "velocity":
+            return p, ""
+        time, measured = first_period(run, variable, self._rates(p, np)[0][0])
+        waves = self._free_motion(time[:, None], p, np)[0]
+        if self.options.probe:
+            choices = np.array(list(product((1, -1), repeat=len(self.modes)))) * self._each(p, "shape", np)
+            paths = choices @ waves.T
+            if not self.scale_known:
+                choices *= (paths @ measured / (np.sum(paths**2, axis=1) + 1e-300))[:, None]
+            shapes = choices[np.sum((choices @ waves.T - measured) ** 2, axis=1).argmin()]
+        else:
+            shapes = np.linalg.lstsq(waves, measured)[0]
+        found = {f"shape_{n}": shape for n, shape in zip(self.modes, shapes, strict=True)}
+        return {**p, **found}, alignment_note(self.scale_known)

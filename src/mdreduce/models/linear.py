@@ -1,0 +1,35 @@
+"""The exact step of a linear SDE."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+# Enough to keep full precision up to |rate|·gap of about 1e5, and to stay stable up to 1e7.
+DOUBLINGS = 24
+
+
+def discretise(rates: Array, spread: Array, gap: ArrayLike) -> tuple[Array, Array]:
+    """The transition e^(A·gap) and the covariance gained in it, for dx = A·x·dt + noise.
+
+    `rates` is A (n, n) and `spread` (n, n) the noise's covariance per unit time. A tiny Taylor step is
+    doubled, which needs no norm, so the state's components may have any units, and cannot overflow if stiff.
+    """
+    step = gap / 2**DOUBLINGS
+    small, gain = rates * step, spread * step
+    # The transition less the identity, whose digits would be lost in the sum.
+    change = small + _times(small, small) / 2
+    covariance = gain + (_times(small, gain) + _times(gain, small.T)) / 2
+
+    def double(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        change, covariance = state
+        carried = covariance + _times(change, covariance)
+        return (2 * change + _times(change, change), covariance + carried + _times(carried, change.T)), None
+
+    (change, covariance), _ = jax.lax.scan(double, (change, covariance), length=DOUBLINGS)
+    return jnp.eye(len(rates)) + change, (covariance + covariance.T) / 2
+
+
+def _times(left: Array, right: Array) -> Array:
+    # For tiny matrices under vmap, a fused sum is much faster than a batched dot.
+    return jnp.sum(left[:, :, None] * right[None], axis=1)

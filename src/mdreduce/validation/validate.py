@@ -1,0 +1,73 @@
+"""Predict every run from a finished fit, and score and diagnose the predictions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from mdreduce.inference.estimate import Estimate
+from mdreduce.models.setting import Trace
+from mdreduce.series import correlated_rows
+from mdreduce.validation import diagnostics, scores
+from mdreduce.validation.predict import Predictor, as_dataset, first_window, left_out_values
+
+LEAST_COVERAGE = 0.85
+MOST_CORRELATED_ROWS = 3
+
+
+class Validation(NamedTuple):
+    prediction: xr.Dataset
+    groups: dict[str, xr.Dataset]
+    curves: dict[str, xr.Dataset]
+    metrics: dict[str, Any]
+    notes: dict[str, str]
+    warnings: list[str]
+
+
+def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validation:
+    likelihood = found.objective.likelihood
+    setting = likelihood.model.setting
+    fitted, runs = len(setting.runs), [*setting.runs, *held_out]
+    predictor = Predictor(likelihood, runs, seed)
+    values = predictor.aligned(setting.runs, found.values)
+    predicted = predictor(setting.runs, values)
+    window = first_window(found, predicted)
+    if held_out:
+        theirs, _ = left_out_values(found, held_out, np.tile(found.pooled.centre, (len(held_out), 1)), window)
+        theirs = predictor.aligned(held_out, theirs)
+        values = {name: np.r_[own, theirs[name]] for name, own in values.items()}
+        predicted = predictor(runs, values)
+
+    r2 = {name: scores.median_r2(each[:fitted]) for name, each in predicted.items()}
+    coverage = {name: scores.band_coverage(each[:fitted]) for name, each in predicted.items()}
+    scored = "velocity" if "velocity" in r2 else next(iter(setting.validated), "")
+    metrics = {"velocity_r2": r2.get(scored), "r2": r2, "band_coverage": coverage}
+    if held_out:
+        metrics["holdout_r2"] = {name: scores.median_r2(each[fitted:]) for name, each in predicted.items()}
+
+    curves, warnings = {}, []
+    for name, each in predicted.items():
+        if name in setting.validated or name == "velocity":
+            curves |= diagnostics.dynamics_curves(name, each, setting.units)
+        if (inside := coverage[name]) is not None and inside < LEAST_COVERAGE:
+            warnings.append(
+                f"The 95% band of {name} holds only {inside:.0%} of the MD. Check the constants and the model."
+            )
+    for name, whitened in diagnostics.whitened_residuals(found).items():
+        curves |= diagnostics.residual_curves(name, whitened, predicted[name], likelihood.stride)
+        rows = np.median([correlated_rows(run) for run in whitened])
+        if rows > MOST_CORRELATED_ROWS and (fitted == 1 or found.scheme == "shared"):
+            warnings.append(
+                f"The residuals of {name} are more correlated than the error model allows, so the intervals are at "
+                f"least {np.sqrt(rows):.1f} times too narrow. Use errors: auto, or pool replicas."
+            )
+    groups = {
+        "values": xr.Dataset(
+            {name: ("run", column) for name, column in values.items()}, {"run": [run.name for run in runs]}
+        ),
+        "scores": scores.left_out_scores(found, predictor, held_out, window),
+    }
+    return Validation(
+        as_dataset(runs, predicted, setting.units, fitted), groups, curves, metrics, predictor.notes, warnings
+    )
