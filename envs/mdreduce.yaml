@@ -8,7 +8,7 @@ dependencies:
   - equinox >=0.13
   - jax >=0.10
   - jinja2 >=3.1
-  - matplotlib-base >=3.9
+  - matplotlib-base >=3.10
   - netcdf4 >=1.7
   - numpy >=2.0
   - numpyro >=0.20

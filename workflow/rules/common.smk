@@ -1,12 +1,11 @@
 import os
 import re
-import sys
 
 from snakemake.settings.enums import DeploymentMethod
 
 from mdreduce.workflow import layout
 from mdreduce.workflow.resources import fit_threads, memory_mb, minutes
-from mdreduce.workflow.tasks import SCRIPT
+from mdreduce.workflow.tasks import job_environment
 
 ENVIRONMENT = "../../envs/mdreduce.yaml"
 
@@ -14,7 +13,7 @@ ENVIRONMENT = "../../envs/mdreduce.yaml"
 # The paths stay out of the command's text, so that installing mdreduce elsewhere re-runs nothing.
 JOB = '"$MDREDUCE_PYTHON" "$MDREDUCE_SCRIPT" {input.task:q} {threads}'
 in_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-os.environ.update(MDREDUCE_PYTHON="python" if in_conda else sys.executable, MDREDUCE_SCRIPT=str(SCRIPT))
+os.environ.update(job_environment(in_conda))
 
 
 wildcard_constraints:
@@ -46,7 +45,7 @@ def threads_of_fit(wildcards):
 
 
 def gpus_of_fit(wildcards):
-    return 1 if study.fits[wildcards.fit].gpu else None
+    return int(study.fits[wildcards.fit].gpu)
 
 
 def figures(folder, category, subcategory):

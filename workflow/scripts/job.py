@@ -1,12 +1,11 @@
 """Run one job of the workflow: job.py TASK_FILE THREADS."""
 
+import os
 import sys
-from pathlib import Path
 
-# A conda environment holds the libraries but not mdreduce, which lies beside or around this script.
-home = Path(__file__).resolve().parents[2]
-sys.path.append(str(home.parents[1] if home.name == "bundled" else home / "src"))
+# A conda environment holds the libraries but not mdreduce. It comes last, so the environment's own win.
+sys.path.extend(filter(None, os.environ.get("MDREDUCE_HOME", "").split(os.pathsep)))
 
-from mdreduce.workflow.runner import main  # noqa: E402
+from mdreduce.workflow.runner import main
 
 sys.exit(main(*sys.argv[1:]))

@@ -2,15 +2,12 @@
 
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
 from mdreduce.bundle import BUNDLE
-from mdreduce.errors import InputError
 
 PROFILES = BUNDLE / "workflow" / "profiles"
-PLUGINS = {"slurm": "snakemake-executor-plugin-slurm", "generic": "snakemake-executor-plugin-cluster-generic"}
 HELP = """\
 usage: mdreduce run [SNAKEMAKE OPTIONS]
 
@@ -38,11 +35,11 @@ def snakemake_arguments(arguments: list[str]) -> list[str]:
         part for one in arguments for part in (one.split("=", 1) if one.startswith("--profile=") else [one])
     ]
     for index, name in enumerate(given[1:], 1):
-        if given[index - 1] == "--profile" and name in PLUGINS and not any(Path(name).glob("*.yaml")):
-            if find_spec(PLUGINS[name].replace("-", "_")) is None:
-                raise InputError(
-                    f"the {name} profile needs a plugin. Install it: pip install {PLUGINS[name]}"
-                )
+        if (
+            given[index - 1] == "--profile"
+            and name in ("slurm", "generic")
+            and not any(Path(name).glob("*.yaml"))
+        ):
             given[index] = str(PROFILES / name)
     sets_cores = ("--cores", "-c", "--jobs", "-j", "--profile", "--executor", "-e")
     has_cores = "SNAKEMAKE_PROFILE" in os.environ or any(one.startswith(sets_cores) for one in given)

@@ -1,9 +1,11 @@
 """The work of each rule. A job imports only what it uses, since each is a process of its own."""
 
+import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +42,7 @@ def check(ensembles: dict[str, Any], fits: dict[str, Any], style: list[str]) -> 
             from mdreduce.fitting import check_fit
 
             with _under(f"fits.{name}"):
-                check_fit(_one_or_all(traces), **entry["settings"])
+                check_fit(traces, **entry["settings"])
 
 
 def read(ensemble: str, batch: str, settings: dict[str, Any], runs: list[str]) -> None:
@@ -49,13 +51,15 @@ def read(ensemble: str, batch: str, settings: dict[str, Any], runs: list[str]) -
     save_traces(load_batch(settings, runs), layout.BATCH.format(ensemble=ensemble, batch=batch))
 
 
-def screen(ensemble: str, batches: int, checks: dict[str, Any]) -> None:
+def screen(ensemble: str, batches: int, settings: dict[str, Any]) -> None:
     from mdreduce.ensemble import gather, open_traces, save_traces, screening
     from mdreduce.storage import write_table
 
     with _under(f"ensembles.{ensemble}"):
         traces = gather(open_traces(layout.BATCH.format(ensemble=ensemble, batch=i)) for i in range(batches))
-        verdicts = screening.screen(traces, **checks)
+        verdicts = screening.screen(traces, **settings.get("screen", {}))
+    versions = {name: version(name) for name in ("mdreduce", "numpy", "xarray")}
+    traces.attrs |= {"config": json.dumps(settings), "versions": json.dumps(versions)}
     save_traces(traces, layout.TRACES.format(ensemble=ensemble))
     write_table(verdicts, layout.SCREENING.format(ensemble=ensemble))
     notes = [f"Warning: {line}" for text in traces["warnings"].to_numpy() for line in text.splitlines()]
@@ -74,8 +78,8 @@ def fit(fit: str, ensembles: list[str], settings: dict[str, Any], seed: int, gpu
     if gpu and jax.default_backend() == "cpu":
         warnings.warn(f"fits.{fit}.gpu: JAX finds no GPU here, so this fit runs on the CPU.", stacklevel=1)
     screened = {name: _open_screened(name) for name in ensembles}
-    traces = _one_or_all({name: pair[0] for name, pair in screened.items()})
-    verdicts = _one_or_all({name: pair[1] for name, pair in screened.items()})
+    traces = {name: pair[0] for name, pair in screened.items()}
+    verdicts = {name: pair[1] for name, pair in screened.items()}
     with _under(f"fits.{fit}"):
         result = fitting.fit(traces, screening=verdicts, seed=seed, **settings)
     result.save(layout.FIT.format(fit=fit))
@@ -107,10 +111,6 @@ def _open_screened(ensemble: str) -> "tuple[xr.Dataset, pd.DataFrame]":
 
     verdicts = read_table(layout.SCREENING.format(ensemble=ensemble), text=["run", "status", "reason"])
     return open_traces(layout.TRACES.format(ensemble=ensemble)), verdicts
-
-
-def _one_or_all(by_ensemble: dict[str, Any]) -> Any:
-    return by_ensemble if len(by_ensemble) > 1 else next(iter(by_ensemble.values()))
 
 
 def _tell(lines: list[str], where_all_are: str) -> None:

@@ -73,13 +73,13 @@ class Plan:
 
     def _plan_ensemble(self, name: str) -> None:
         settings = self._settings(name)
-        checks = settings.pop("screen", {})
+        reading = {key: value for key, value in settings.items() if key != "screen"}
         parts = []
         for index, batch in enumerate(self.batches[name]):
             wildcards = {"ensemble": name, "batch": str(index)}
-            arguments = {"settings": settings, "runs": batch.runs}
+            arguments = {"settings": reading, "runs": batch.runs}
             parts.append(self._add(Task("read", wildcards, arguments, [code_hash("ingest"), batch.stamps])))
-        arguments = {"batches": len(parts), "checks": checks}
+        arguments = {"batches": len(parts), "settings": settings}
         self._add(Task("screen", {"ensemble": name}, arguments, [part.path.name for part in parts]))
         self._add(self._drawing("draw_screening", {"ensemble": name}))
 

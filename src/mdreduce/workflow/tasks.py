@@ -11,7 +11,7 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,16 @@ class Task:
         """Do the job now, outside Snakemake's scheduler. True if it succeeded."""
         self.save()
         return subprocess.run([sys.executable, SCRIPT, self.path, "1"], check=False).returncode == 0
+
+
+def job_environment(in_conda: bool) -> dict[str, str]:
+    """The variables from which a rule's command finds its Python, the script, and this copy of mdreduce."""
+    homes = [PACKAGE.parent, distribution("mdreduce").locate_file("")] if in_conda else []
+    return {
+        "MDREDUCE_PYTHON": "python" if in_conda else sys.executable,
+        "MDREDUCE_SCRIPT": str(SCRIPT),
+        "MDREDUCE_HOME": os.pathsep.join(map(str, homes)),
+    }
 
 
 @cache

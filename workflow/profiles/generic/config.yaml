@@ -3,7 +3,10 @@
 executor: cluster-generic
 cluster-generic-submit-cmd: >-
   sbatch --parsable --cpus-per-task={threads} --mem={resources.mem_mb} --time={resources.runtime}
-  --gpus={resources.gpu} --output=.snakemake/log/job-%j.log
+  $(test {resources.gpu} = 0 || echo --gpus={resources.gpu}) --output=.snakemake/log/job-%j.log
+jobscript: jobscript.sh
+default-resources:
+  - gpu=0
 jobs: 100
 # Each retry asks for twice the memory and time.
 retries: 2

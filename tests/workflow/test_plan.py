@@ -1,0 +1,136 @@
+"""Which jobs a change runs again, and what they ask of a cluster."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from small_study import CONFIG, write_run, write_study
+
+from mdreduce import InputError
+from mdreduce.config.study import load_study
+from mdreduce.workflow import plan, resources, tasks
+
+OWN_FIT = (
+    '  own: {ensemble: decay, model: "mine.py:Mine", observe: energy, method: nuts}\nstyle: mine.mplstyle\n'
+)
+DRAWING = {"draw_screening decay", "draw_fit first", "draw_fit own", "report"}
+
+
+@pytest.fixture(autouse=True)
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_study(tmp_path, CONFIG + OWN_FIT, runs=5))
+    monkeypatch.setattr(plan, "RUNS_PER_BATCH", 2)
+    Path("mine.py").write_text("# a model")
+    Path("mine.mplstyle").write_text("font.size: 9")
+    for task in planned().tasks.values():
+        task.save()
+
+
+def planned():
+    return plan.Plan(load_study(["config.yaml"]))
+
+
+def changed():
+    """Jobs with a new task. Snakemake runs these and the jobs after them."""
+    return {" ".join(key) for key, task in planned().tasks.items() if not task.is_saved}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "jobs"),
+    [
+        (
+            "config.yaml",
+            "observe: energy, errors: gaussian}",
+            "errors: gaussian, observe: [energy]}  # !",
+            set(),
+        ),
+        ("config.yaml", "gaussian", "gp", {"fit first"}),
+        ("config.yaml", "ensembles:", "seed: 1\nensembles:", {"fit first", "fit own"}),
+        ("config.yaml", "    files", "    screen: {drop: run_1}\n    files", {"screen decay"}),
+        ("config.yaml", "mine.mplstyle", "ggplot", DRAWING),
+        ("mine.mplstyle", "9", "8", DRAWING),
+        ("mine.py", "a model", "another", {"fit own"}),
+        ("runs/run_3/energy.csv", "12.0", "12.1", {"read decay 1", "screen decay"}),
+    ],
+)
+def test_an_edit_changes_only_the_jobs_that_it_affects(file, old, new, jobs):
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+    assert changed() == jobs
+
+
+def test_a_file_replaced_by_an_older_one_is_read_again():
+    os.utime("runs/run_1/energy.csv", (1e9, 1e9))
+    assert changed() == {"read decay 0", "screen decay"}
+
+
+def test_adding_or_removing_the_last_run_leaves_the_other_batches():
+    write_run(Path("runs/run_10/energy.csv"), 10)
+    assert changed() == {"read decay 2", "screen decay"}
+    shutil.rmtree("runs/run_10")
+    shutil.rmtree("runs/run_5")
+    assert changed() == {"screen decay"}
+
+
+def test_a_task_cut_short_by_a_full_disk_counts_as_new():
+    planned().tasks["fit", "first"].path.write_text("{")
+    assert changed() == {"fit first"}
+
+
+@pytest.mark.parametrize(
+    ("file", "stages"),
+    [
+        ("cli.py", set()),
+        ("readers/lammps_log.py", {"ingest"}),
+        ("likelihoods/copula.py", {"fit"}),
+        ("report/style.py", {"draw"}),
+        ("a_new_module.py", {"ingest", "fit", "draw"}),
+    ],
+)
+def test_an_upgrade_changes_the_stages_that_use_the_code(tmp_path, monkeypatch, file, stages):
+    copy = shutil.copytree(tasks.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / file).write_text("# upgraded")
+    before = {stage: tasks.code_hash(stage) for stage in ("ingest", "fit", "draw")}
+    monkeypatch.setattr(tasks, "PACKAGE", copy)
+    assert {stage for stage in before if tasks.code_hash.__wrapped__(stage) != before[stage]} == stages
+
+
+def test_missing_files_are_named_with_their_key():
+    Path("mine.py").unlink()
+    with pytest.raises(InputError, match=r"fits\.own\.model: there is no file .*mine\.py"):
+        planned()
+    Path("runs").rename("rnus")
+    with pytest.raises(InputError, match=r"ensembles\.decay\.files: no file matches"):
+        planned()
+
+
+def test_requests_grow_with_the_data_and_double_on_a_retry():
+    fit = {"fit": "first"}
+    memory, minutes = resources.memory_mb(planned(), "fit"), resources.minutes(planned(), "fit")
+    small = memory(fit, 1), minutes(fit, 1), resources.fit_threads(planned(), "first", None)
+    assert (memory(fit, 2), minutes(fit, 3)) == (2 * small[0], 4 * small[1])
+    traces = Path("results/decay/traces.nc")
+    traces.parent.mkdir(parents=True)
+    traces.touch()
+    os.truncate(traces, 200_000_000)
+    large = memory(fit, 1), minutes(fit, 1), resources.fit_threads(planned(), "first", None)
+    assert all(more > 2 * less for less, more in zip(small, large, strict=True))
+
+
+def test_fits_on_one_machine_split_its_cores():
+    assert [resources.fit_threads(planned(), "own", cores) for cores in (1, 2, 6, 64, None)] == [
+        1,
+        1,
+        3,
+        4,
+        4,
+    ]
+
+
+def test_planning_imports_nothing_heavy():
+    code = "import sys; from mdreduce.workflow import hooks, resources; "
+    code += "hooks.Plan(hooks.load_study(['config.yaml'])); print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"jax", "xarray", "pandas", "matplotlib", "numpy"} & set(imported.split())
