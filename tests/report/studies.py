@@ -74,6 +74,9 @@ def make_fit(runs=5, rows=300, variable="energy", problems=(), rate=RATE):
     }
     prior = {"decay_rate": (("chain", "draw"), rng.lognormal(np.log(0.02), 1, (1, 2000)))}
 
+    errors = np.linspace(0.2, 0.3, len(names)) * rate / RATE
+    scores = xr.Dataset({"free_running": ("case", errors)}, {"case": names})
+
     frequency = np.linspace(0, 5, 100)
     power = 1 / ((frequency - OMEGA) ** 2 + RATE**2)
     lines = {
@@ -119,7 +122,7 @@ def make_fit(runs=5, rows=300, variable="energy", problems=(), rate=RATE):
         metrics=metrics,
         description=description,
         prediction=xr.Dataset(variables, coords),
-        groups={"posterior": xr.Dataset(posterior), "prior": xr.Dataset(prior)},
+        groups={"posterior": xr.Dataset(posterior), "prior": xr.Dataset(prior), "scores": scores},
         curves={"spectrum": curve("spectrum", "The spectrum.", frequency, axes, lines, chosen=OMEGA)},
     )
 

@@ -1,3 +1,4 @@
+import csv
 import html
 import json
 import os
@@ -13,6 +14,7 @@ from mdreduce.report import draw_fit, draw_screening, write_report
 from mdreduce.storage import write_table
 
 ENSEMBLE, GOOD, STUCK, FAILED = "<i>bar $", '=fit "β" <b>', "_stuck", "it's <u>broken"
+RIVAL = "$rival_{ $"
 VARIABLE = "e <img src=x> $e$"
 PROBLEM = "decay_rate is not identified by the data."
 BROWSER_FLAGS = [
@@ -48,14 +50,18 @@ def results(tmp_path_factory):
     draw_screening(traces, verdicts, folder / ENSEMBLE / "figures")
 
     good = make_fit(AWKWARD, variable=VARIABLE)
-    good.metrics["warnings"].append("One run is short.")
+    good.metrics["warnings"].append("One run is <short>: see `holdout`.")
     good.metrics["unscreened"] = {"decay_rate": {"estimate": 0.16412, "lower": 0.0123, "upper": 0.3159}}
     good.description["config"]["model"] = f"{study.parent}/mine.py:Mine"
     stuck = make_fit(AWKWARD, variable=VARIABLE, problems=[PROBLEM], rate=0.7777)
-    for name, fit in {GOOD: good, STUCK: stuck}.items():
+    rival = make_fit(AWKWARD, variable=VARIABLE, rate=0.049)
+    rival.description.update(errors="gaussian", config=good.description["config"])
+    for name, fit in {GOOD: good, STUCK: stuck, RIVAL: rival}.items():
         fit.save(folder / "fits" / name)
         draw_fit(with_one_figure(fit), folder / "fits" / name / "figures")
-    write_report(folder, [ENSEMBLE], [STUCK, GOOD, FAILED], {FAILED: f"{study}/model.py, line 3: x < y"})
+    write_report(
+        folder, [ENSEMBLE], [STUCK, GOOD, FAILED, RIVAL], {FAILED: f"{study}/model.py, line 3: x < y"}
+    )
     return folder
 
 
@@ -72,15 +78,24 @@ def test_the_page_gives_problems_then_the_answer_then_the_rest(results):
         f"{STUCK} is not a result {PROBLEM}",
         f"{FAILED} failed model.py, line 3: x < y",
         "decay_rate = 0.0245 τ⁻¹ 95% interval: 0.0231 to 0.0259 Velocity decays as",
-        "One run is short.",
+        "One run is <short>: see holdout",
+        "disagree on decay_rate",
         "decay_rate would be 0.16 τ⁻¹ (0.01 to 0.32)",
         "its temperature is 0.7, not 0.3",
+        f"1 {GOOD} ringing, thermal errors 0.250 ± 0.015",
+        f"2 {RIVAL} ringing, gaussian errors 0.500 ± 0.031 0.250 ± 0.015",
+        f"– {STUCK} ringing, thermal errors not a result",
         "Overconfidence in decay_rate 0.93",
         "Each run was fitted alone",
     ]
     text = visible(results)
     places = [text.index(part) for part in expected]
     assert places == sorted(places)
+
+
+def test_a_fit_name_is_no_formula_in_the_comparison_table(results):
+    with (results / "comparison.csv").open(encoding="utf-8") as table:
+        assert [row["fit"] for row in csv.DictReader(table)] == [f"'{GOOD}", RIVAL, STUCK]
 
 
 def test_a_fit_with_a_problem_shows_no_estimate(results):
@@ -97,8 +112,8 @@ def test_the_page_needs_no_other_file_and_names_no_folder(results):
 def test_the_page_has_the_same_bytes_wherever_the_results_are(results, tmp_path):
     copy = shutil.copytree(results, tmp_path / "results")
     for folder in (copy, shutil.copytree(results, tmp_path / "elsewhere" / "results")):
-        write_report(folder, [ENSEMBLE], [STUCK, GOOD], {})
-    for name in ("report.html", "comparison.csv"):
+        write_report(folder, [ENSEMBLE], [STUCK, GOOD, RIVAL], {})
+    for name in ("report.html", "comparison.csv", "figures/comparison.pdf"):
         assert (copy / name).read_bytes() == (folder / name).read_bytes()
 
 
@@ -125,7 +140,7 @@ def test_in_a_browser_names_are_text_and_every_figure_loads(results, tmp_path):
         check=True,
     )
     seen = json.loads(html.unescape(re.search(r'(?s)<pre id="seen">(.*?)</pre>', done.stdout)[1]))
-    for name in (*AWKWARD, ENSEMBLE, GOOD, STUCK, FAILED, VARIABLE):
+    for name in (*AWKWARD, ENSEMBLE, GOOD, STUCK, FAILED, RIVAL, VARIABLE):
         assert name in seen["text"]
     assert not {"script", "i", "u"} & set(seen["tags"])
     assert len(seen["widths"]) == len(list(results.rglob("*.png")))

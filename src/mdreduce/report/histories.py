@@ -18,7 +18,7 @@ from mdreduce.validation.curves import Axis
 SUFFIXES = ("_md", "", "_lower", "_upper")
 MOST_ENSEMBLES = 4
 # In crossings of the trace's mean: more than the first is a smear, and the second is a readable stretch.
-SMEAR, CLOSE_UP = 90, 24
+SMEAR, CLOSE_UP = 50, 10
 
 
 def history_sheets(fit: Fit) -> Iterator[Sheet]:
@@ -47,13 +47,14 @@ def _sheet(fit: Fit, name: str, role: str, subject: str) -> Iterator[Sheet]:
         caption += " Runs are picked by their R²: a typical run is the median one."
     if len(views) > 1:
         caption += " The close-ups show how each run begins."
-    sheet = Sheet(f"{role}_{name}", caption, len(chosen) * len(views), len(views), height=11)
+    sheet = Sheet(f"{role}_{name}", caption, len(chosen) * len(views), len(views), height=12)
+    sheet.lead = 2
     sheet.note = fit.description.get("notes", {}).get(name, "")
     x, y = (Axis(label, prediction[label].attrs.get("units", "")) for label in ("time", name))
     panels = iter(sheet.axes)
     for row, why in chosen.items():
         run = shortened(run_text(str(prediction["run"].values[row])))
-        titles = [f"{run}: {why}R²\u00a0=\u00a0{fixed(r2[row])}", f"{run}: close-up"]
+        titles = [f"{run}: {why}R²\u00a0=\u00a0{fixed(r2[row])}", "close-up"]
         for length, title in zip(views, titles, strict=False):
             axes = next(panels)
             start = times[row][drawable(columns[0][row])].min()

@@ -1,5 +1,6 @@
 """results/report.html: one offline page, with the comparison table and figure beside it."""
 
+import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 import xarray as xr
 import yaml
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from mdreduce.report import wording
 from mdreduce.report.album import read_captions, save_figures
@@ -18,17 +19,6 @@ from mdreduce.report.screening import PAST_TENSE
 from mdreduce.report.style import Style
 from mdreduce.results import load_fit
 from mdreduce.storage import read_table, whole_file, write_table
-
-try:
-    from mdreduce.validation.comparison import compare, disagreements
-except ModuleNotFoundError:
-    import pandas as pd
-
-    def compare(fits: Any) -> Any:  # type: ignore
-        return pd.DataFrame(columns=["data", "rank", "fit"])
-
-    def disagreements(fits: Any) -> Any:  # type: ignore
-        return []
 
 
 class Picture(NamedTuple):
@@ -47,6 +37,9 @@ def write_report(
     style: Style = (),
 ) -> None:
     """Write report.html, comparison.csv and figures/. `failures` gives each failed fit's message."""
+    # It imports SciPy, which the jobs that only draw need not wait for.
+    from mdreduce.validation.comparison import compare, disagreements
+
     results = Path(results_folder)
     finished = {name: load_fit(results / "fits" / name) for name in fits if name not in failures}
     unsound = {name: fit for name, fit in finished.items() if fit.metrics["problems"]}
@@ -97,6 +90,10 @@ def _template(study: Path) -> jinja2.Template:
         is_text = isinstance(value, str) and not isinstance(value, Markup)
         return without_absolute_paths(value, study) if is_text else value
 
+    def prose(sentence: str) -> Markup:
+        """Messages put a config key between backticks."""
+        return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(private(sentence)))))
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mdreduce.report"),
         autoescape=True,
@@ -108,6 +105,7 @@ def _template(study: Path) -> jinja2.Template:
     environment.filters |= {
         "unit": wording.unit_text,
         "with_symbols": wording.with_symbols,
+        "prose": prose,
         "exact": wording.exact,
         "fixed": wording.fixed,
         "counted": wording.counted,

@@ -7,7 +7,6 @@ import pandas as pd
 from mdreduce.report.estimates import forest
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
-from mdreduce.report.wording import shortened
 from mdreduce.validation.curves import Axis
 
 # Column: its axis, the column of its standard deviation, and the value to mark.
@@ -20,19 +19,19 @@ PANELS = {
 
 
 def ranking_sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[Sheet]:
-    """One figure for each group of fits. `unsound` names those that are no result."""
+    """One figure for each group of fits. Those in `unsound` are no result, and are left out."""
     for index, (data, group) in enumerate(comparison.groupby("data", sort=False)):
-        columns = [column for column in PANELS if group[column].notna().any()]
-        if not columns:
+        sound = group[~group["fit"].isin(unsound)]
+        columns = [column for column in PANELS if sound[column].notna().any()]
+        if len(sound) < 2 or not columns:
             continue
         caption = f"Fits to {data}, best first. Bars reach one standard deviation each way."
         name = f"comparison_{index + 1}" if index else "comparison"
-        sheet = Sheet(name, caption, len(columns), height=1.6 * len(group) + 1.5)
-        rows = [f"{shortened(fit, 14)} (no result)" if fit in unsound else fit for fit in group["fit"]]
+        sheet = Sheet(name, caption, len(columns), height=1.6 * len(sound) + 1.5)
         for axes, column in zip(sheet.axes, columns, strict=True):
             label, sd_column, mark = PANELS[column]
-            estimate = group[column].astype(float)
-            sd = group[sd_column].astype(float) if sd_column else 0.0
+            estimate = sound[column].astype(float)
+            sd = sound[sd_column].astype(float) if sd_column else 0.0
             if mark is not None:
                 axes.axvline(mark, color=grey(0.6), linestyle=":", linewidth=0.9)
                 axes.update_datalim([(0, 0), (mark, 0)])
@@ -43,5 +42,5 @@ def ranking_sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[She
                 pd.DataFrame({"estimate": estimate, "lower": estimate - sd, "upper": estimate + sd}),
                 MODEL,
             )
-            sheet.label(axes, Axis(label), rows)
+            sheet.label(axes, Axis(label), list(sound["fit"]))
         yield sheet

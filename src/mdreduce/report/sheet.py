@@ -58,6 +58,8 @@ class Sheet:
         """Printed under the panels."""
         self.legend: Mapping[str, Any] = {}
         """Artists by label, shown above all panels."""
+        self.lead = 1.0
+        """How many times wider the first column is than each other."""
         self.figure = Figure()
         self.axes = [self.figure.add_axes((0, 0, 1, 1)) for _ in range(panels)]
         self._em = max(map(_size, ("font.size", "axes.labelsize", "xtick.labelsize", "ytick.labelsize")))
@@ -85,7 +87,9 @@ class Sheet:
         room = self._width - 2 * margin
         gutters = [self._label_y(axes, index) for index, axes in enumerate(self.axes)]
         gutters = [max(gutters[column::columns]) + (column > 0) * self._em for column in range(columns)]
-        panel_width = max((room - sum(gutters) - 1.5 * self._em) / columns, 4 * self._em)
+        share = max((room - sum(gutters) - 1.5 * self._em) / (self.lead + columns - 1), 4 * self._em)
+        widths = [self.lead * share] + [share] * (columns - 1)
+        lefts = [margin + sum(gutters[: column + 1]) + sum(widths[:column]) for column in range(columns)]
 
         # The figure's height is known last, so places are measured down from its top.
         top = ScaledTranslation(0, 1, self.figure.transFigure)  # type: ignore[arg-type]
@@ -96,22 +100,22 @@ class Sheet:
         depth += self._key(self.legend, room - indent, (margin + indent, -depth), from_top)
         boxes = []
         for first in range(0, len(self.axes), columns):
-            row = self.axes[first : first + columns]
-            lefts = [margin + sum(gutters[: column + 1]) + column * panel_width for column in range(columns)]
+            row = list(zip(self.axes[first : first + columns], lefts, widths, strict=False))
             depth += 0.5 * self._em + max(
-                self._key(self._labels[axes][3], panel_width, (left, -depth), from_top)
-                + self._title(axes, panel_width + self._em)
-                for axes, left in zip(row, lefts, strict=False)
+                self._key(self._labels[axes][3], width, (left, -depth), from_top)
+                + self._title(axes, width + self._em)
+                for axes, left, width in row
             )
             depth += self._height
-            boxes += [(left, depth) for left in lefts[: len(row)]]
-            depth += max(self._label_x(axes, panel_width) for axes in row) + margin
+            boxes += [(left, depth, width) for _, left, width in row]
+            depth += max(self._label_x(axes, width) for axes, _, width in row) + margin
         depth += self._write(self.note, room, (margin, -depth), from_top)
 
         self.figure.set_size_inches(self._width, depth)
-        for axes, (left, bottom) in zip(self.axes, boxes, strict=True):
-            width, height = panel_width / self._width, self._height / depth
-            axes.set_position((left / self._width, 1 - bottom / depth, width, height))
+        for axes, (left, bottom, width) in zip(self.axes, boxes, strict=True):
+            axes.set_position(
+                (left / self._width, 1 - bottom / depth, width / self._width, self._height / depth)
+            )
         return self.figure
 
     def _write(
@@ -156,7 +160,7 @@ class Sheet:
     def _label_x(self, axes: Axes, room: float) -> float:
         """Tick and name the x axis, and give the depth that this takes."""
         x = self._labels[axes][0]
-        for most in (8, 6, 4, 3, 2):
+        for most in range(8, 1, -1):
             ticks = (log_ticks if x.scale == "log" else linear_ticks)(*axes.get_xlim(), most)
             if len(ticks.labels) * (_width(ticks.labels, "xtick.labelsize") + 1.2 * self._em) < room:
                 break

@@ -1,5 +1,6 @@
 """The look of the figures: matplotlib's defaults, then ours, then the user's."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,6 +64,7 @@ SPARE_FONTS = [
 @contextmanager
 def styled(style: Style) -> Iterator[None]:
     """Draw in the given styles, whatever the caller's settings are, and put those back afterwards."""
+    font_log = logging.getLogger("matplotlib.font_manager")
     with mpl.rc_context():
         matplotlib.style.use(["default", HOUSE])
         for name in style:
@@ -76,7 +78,16 @@ def styled(style: Style) -> Iterator[None]:
         installed = {font.name for font in fontManager.ttflist}
         fonts = [*mpl.rcParams["font.family"], *(font for font in SPARE_FONTS if font in installed)]
         matplotlib.style.use([FORCED, {"font.family": fonts}])
-        yield
+        font_log.addFilter(_not_about_spare_fonts)
+        try:
+            yield
+        finally:
+            font_log.removeFilter(_not_about_spare_fonts)
+
+
+def _not_about_spare_fonts(record: logging.LogRecord) -> bool:
+    """Most of them come in one weight, which matplotlib would report though the user never asked for them."""
+    return not any(font in record.getMessage() for font in SPARE_FONTS)
 
 
 def check_style(style: Style) -> None:

@@ -48,7 +48,7 @@ def exact(value: float) -> str:
 
 def fixed(value: float | None, decimals: int = 2) -> str:
     """A score to so many decimal places."""
-    if value is None or not abs(value) < 1e4:
+    if value is None or not abs(value) < 1e9:
         return number(value)
     return f"{value:z.{decimals}f}".replace("-", "−")
 
