@@ -24,9 +24,26 @@ __all__ = ["FORMATS", "BlockSummary", "Column", "list_blocks", "matching", "read
 
 # Each format's module. They are tried in this order, so the least particular come last.
 FORMATS = {
-    "lammps-ave-time": "lammps_ave",
+    "netcdf": "netcdf",
+    "edr": "gromacs_edr",
+    "lammps-dump": "lammps_dump",
+    "lammps-ave-chunk": "lammps_ave_chunk",
+    "lammps-ave-time": "lammps_ave_time",
+    "cp2k": "cp2k",
+    "gpumd": "gpumd",
+    "plumed": "plumed",
+    "xvg": "gromacs_xvg",
     "lammps-log": "lammps_log",
+    "namd": "namd",
+    "amber": "amber",
+    "openmm": "openmm",
+    "ase": "ase",
+    "table": "table",
 }
+NOT_TEXT = (
+    "is neither UTF-8 text nor in a binary format that can be read (edr, netcdf). "
+    "If it is a workbook or UTF-16 text, save it as CSV UTF-8."
+)
 
 
 class BlockSummary(NamedTuple):
@@ -111,12 +128,11 @@ def _load(source: Source, format: str | None) -> tuple[list[Block], dict[str, An
         raise source.error("is empty.")
     format = format or next((name for name in FORMATS if _module(name).recognises(source.head)), None)
     if format is None:
-        raise source.error(
-            "is in no known format, and is not UTF-8 text. If it is a spreadsheet, save it as CSV UTF-8."
-        )
+        raise source.error(NOT_TEXT)
     blocks = join(source, _module(format).segments(source))
+    blocks = [block for block in blocks if block.pieces[-1].segment.columns]
     if not blocks:
-        raise source.error(f"has no complete rows of data when read as {format}.")
+        raise source.error(f"has no complete data rows when read as {format}.")
     return blocks, {"format": format, "source": str(source.path), "blocks": len(blocks)}
 
 

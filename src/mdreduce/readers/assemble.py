@@ -61,6 +61,8 @@ def attrs_of(block: Block) -> dict[str, Any]:
     attrs = {key: value for one in said for key, value in one.items()}
     if len({one.get("timestep") for one in said}) > 1:
         del attrs["timestep"]
+    if "engine_error" not in said[-1]:
+        attrs.pop("engine_error", None)  # a restart went on from there
     if any(one.get("thermostatted") for one in said):
         attrs["thermostatted"] = 1
     elif not all("thermostatted" in one for one in said):
@@ -102,8 +104,14 @@ def to_dataset(source: Source, block: Block, clock: Clock, attrs: dict[str, Any]
     if ids is not None:
         dims.append(block.pieces[-1].segment.dimension)
         coords[dims[1]] = ids
+        if source.select is not None and (absent := np.setdiff1d(source.select, ids)).size:
+            raise source.error(f"has no {dims[1]} {absent[0]}. Select ids that are in the file.")
     values = _values(source, block, ids)
-    variables = {names[index]: (dims, values[..., index], _column_attrs(columns[index])) for index in chosen}
+    variables = {}
+    for index in chosen:
+        column = columns[index]
+        array = values[..., index] if ids is None or column.spans_ids else values[:, 0, index]
+        variables[column.name] = (dims[: array.ndim], array, _column_attrs(column))
     return xr.Dataset(variables, coords, attrs)
 
 

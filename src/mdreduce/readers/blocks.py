@@ -88,6 +88,8 @@ def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
     if (clock := _clock(segment)) is None:
         clock = np.arange(len(segment.values), dtype=float)
     elif not (np.isfinite(clock).all() and (clock[1:] > clock[:-1]).all() and _whole_steps(segment).all()):
+        if (falls := np.count_nonzero(clock[1:] < clock[:-1])) > max(1, 0.4 * (len(clock) - 1)):
+            raise source.error(f"its clock goes back in {falls} of {len(clock)} rows. Sort the rows by time.")
         segment = _separate_ties(_without_strays(segment))
         clock = _clock(segment)
         assert clock is not None

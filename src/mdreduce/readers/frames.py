@@ -1,11 +1,10 @@
 """Frames with one line for each atom, row or chunk, streamed into an array (frames, ids, columns)."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from mdreduce.readers.numbers import BATCH_BYTES, count_lines, parse_lines
+from mdreduce.readers.numbers import BATCH_BYTES, count_lines, is_number, parse_lines
 from mdreduce.readers.segment import Column, Segment, wanted
 from mdreduce.readers.source import Source
 
@@ -13,15 +12,12 @@ from mdreduce.readers.source import Source
 class Frames:
     """The frames under one header. Only the selected ids and columns stay in memory."""
 
-    def __init__(
-        self, source: Source, columns: list[Column], id_column: int | None, words: Collection[int] = ()
-    ) -> None:
-        """Without an `id_column`, a line's id is its place in the frame. `words` are columns of text."""
-        self.source, self.columns, self.id_column, self.words = source, columns, id_column, words
-        data = [index for index in range(len(columns)) if index != id_column and index not in words]
-        self.kept = [
-            data[at] for at in wanted(source.columns, [columns[index].name for index in data])
-        ] or data
+    def __init__(self, source: Source, columns: list[Column], id_column: int | None) -> None:
+        """Without an `id_column`, a line's id is its place in the frame."""
+        self.source, self.columns, self.id_column = source, columns, id_column
+        self.words: list[int] | None = None
+        self.kept: list[int] = []
+        self.skips_values = source.summary_only
         self.steps: list[float] = []
         self.times: list[float] = []
         self.expected: list[int] = []
@@ -40,19 +36,33 @@ class Frames:
     def add(self, lines: bytes) -> None:
         """More lines of the frame begun last."""
         frame, count = len(self.steps) - 1, count_lines(lines)
-        if count and not self.source.summary_only:
+        if count and self.words is None:
+            self._choose_columns(lines[: lines.index(b"\n")].split())
+        if count and not self.skips_values:
             self._waiting.append((frame, self.received[frame], count, lines))
             self._waiting_bytes += len(lines)
         self.received[frame] += count
         if self._waiting_bytes >= BATCH_BYTES:
             self._parse()
 
+    def _choose_columns(self, first_row: list[bytes]) -> None:
+        names = [column.name for column in self.columns]
+        is_whole = len(first_row) == len(names)
+        self.words = [place for place, field in enumerate(first_row) if is_whole and not is_number(field)]
+        data = [place for place in range(len(names)) if place != self.id_column and place not in self.words]
+        self.kept = [data[at] for at in wanted(self.source.columns, [names[place] for place in data])]
+        if self.words and self.source.columns is None:
+            self.source.note(f"skipped the text in {', '.join(repr(names[place]) for place in self.words)}")
+        if not self.kept:
+            # Only the names are needed, to tell the user which there are.
+            self.kept, self.skips_values = data, True
+
     def _parse(self) -> None:
         if not self._waiting:
             return
         frames, starts, counts, texts = zip(*self._waiting, strict=True)
         self._waiting, self._waiting_bytes = [], 0
-        values, others = parse_lines(b"".join(texts), len(self.columns), self.words)
+        values, others = parse_lines(b"".join(texts), len(self.columns), self.words or ())
         frame = np.repeat(np.array(frames, np.int32), counts)
         if self.id_column is None:
             ids = np.arange(len(frame)) + np.repeat(np.add(starts, counts) - np.cumsum(counts), counts) + 1
@@ -72,7 +82,7 @@ class Frames:
         self._parse()
         whole = np.equal(self.received, self.expected)
         whole[list(self.spoilt)] = False
-        if self.source.summary_only:
+        if self.skips_values:
             ids = np.arange(np.max(self.received, initial=0)) + 1
             values = np.empty((np.count_nonzero(whole), 0, len(self.kept)))
         else:

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mdreduce.readers.lammps_setup import Setup
+from mdreduce.readers.lammps_yaml import yaml_keywords, yaml_rows
 from mdreduce.readers.numbers import Rows
 from mdreduce.readers.segment import Segment
-from mdreduce.readers.source import Source
+from mdreduce.readers.source import Source, quote
 from mdreduce.unit_styles import LAMMPS_STYLES
 
 MEMORY_LINES = ("Per MPI rank memory allocation", "Memory usage per processor")
-MARKS = (*MEMORY_LINES, "LAMMPS (", "Loop time of ", "thermo_style ", "keywords: ['")
+MARKS = (*MEMORY_LINES, "LAMMPS (", "Loop time of ", "thermo_style ")
+BANNER = re.compile(rb"LAMMPS \(")
 HEADER = re.compile(r"[A-Za-z_][^\s:=]*(\s+[A-Za-z_][^\s:=]*)*+")
 MULTI_START = re.compile(r"-+ Step +(\d+) -+ CPU = *(\S+)")
 MULTI_PAIR = re.compile(r"(\S+) *= *(\S+)")
@@ -21,7 +23,6 @@ MULTI_LINE = re.compile(r"(?:[^\s=]++ *= *\S++\s*)++")
 ATOM_COUNT = re.compile(rb"^ +(\d+) atoms$", re.MULTILINE)
 CREATED = re.compile(r"Created (\d+) atoms$|Deleted \d+ atoms, new total = (\d+)$")
 LOOP_END = re.compile(r"Loop time of .* with (\d+) atoms")
-YAML_ROW = re.compile(rb"^ *- \[(.*)\] *$", re.MULTILINE)
 
 
 def recognises(head: bytes) -> bool:
@@ -41,7 +42,7 @@ class Table:
 
     def add(self, lines: bytes) -> None:
         if self.layout == "yaml":
-            lines = YAML_ROW.sub(rb"\1", lines.replace(b"...\n", b"")).replace(b",", b" ")
+            lines = yaml_rows(lines)
         elif self.step_width and _has_unindented_line(lines):
             printed = re.compile(rb"^\S{1,%d}(?: .*)?\n" % (self.step_width - 1), re.MULTILINE)
             self.rows.damaged += [line[:-1] for line in printed.findall(lines)]
@@ -51,7 +52,7 @@ class Table:
 
 def _has_unindented_line(lines: bytes) -> bool:
     codes = np.frombuffer(lines, np.uint8)
-    return lines[0] > ord(" ") or bool(((codes[:-1] == ord("\n")) & (codes[1:] > ord(" "))).any())
+    return lines[:1] > b" " or bool(((codes[:-1] == ord("\n")) & (codes[1:] > ord(" "))).any())
 
 
 @dataclass
@@ -74,6 +75,13 @@ class Log:
     error: str = ""
 
     def numbers(self, lines: bytes) -> None:
+        if b"L" in lines and (banner := BANNER.search(lines)):
+            # The log of a run that was killed in mid-line, with the next run's log appended.
+            start = lines.rfind(b"\n", 0, banner.start()) + 1
+            self.source.note(f"dropped the half-written line {quote(lines[start : banner.start()])}")
+            self.numbers(lines[:start])
+            self.text("LAMMPS (")
+            return
         if self.header:
             self._open_if_rows_fit(lines)
         if self.table and not self.table_ended and self.table.layout != "multi":
@@ -101,7 +109,7 @@ class Log:
             self.close()
             self.header_is_due = True
         elif line.startswith("keywords: ["):
-            self._open(re.findall(r"[^\s,'\"]+", line.removeprefix("keywords: [").removesuffix("]")), "yaml")
+            self._open(yaml_keywords(line), "yaml")
         elif not self._take_header(line):
             self._follow(line)
 
@@ -115,11 +123,11 @@ class Log:
         return False
 
     def _follow(self, line: str) -> None:
-        # Commands that follow a table must not be taken to describe it.
-        if line.startswith(("LAMMPS (", "Setting up ", "run ")) or (
-            self.table_ended and self.setup.heeds(line)
-        ):
-            self.close()
+        running = self.table and not self.table_ended
+        if line.startswith(("LAMMPS (", "Setting up ")) or (self.table_ended and self.setup.heeds(line)):
+            self.close()  # what follows a table must not be taken to describe it
+        elif running or self.record:
+            return  # printed by a fix, however much it looks like a command
         if created := CREATED.match(line):
             self.atoms = int(created[2]) if created[2] else self.atoms + int(created[1])
         elif line.startswith(("LAMMPS (", "clear")):
@@ -132,7 +140,7 @@ class Log:
         if row is not None:
             self._open(self.header, "columns")
             assert self.table
-            if self.table.headings[0] == "Step" and (step := re.match(rb" +\d+", row)):
+            if self.setup.columns(self.header)[0].role == "step" and (step := re.match(rb" +\d+", row)):
                 self.table.step_width = step.end()
         self.header = []
 
@@ -173,6 +181,7 @@ class Log:
             return
         if minimisation or self.setup.minimising:
             self.minimisations += 1
+            self.setup.finish_run()
             return
         setup = self.setup
         segment = Segment.from_table(
@@ -184,7 +193,7 @@ class Log:
             clock_was_reset=setup.clock_was_reset,
         )
         self.found.append(segment)
-        setup.clock_was_reset, setup.last_run_timestep = False, setup.timestep
+        setup.finish_run()
 
 
 def segments(source: Source) -> Iterator[Segment]:
@@ -198,5 +207,5 @@ def segments(source: Source) -> Iterator[Segment]:
     if not log.found and log.error:
         raise source.error(f"holds no dynamics: LAMMPS stopped with {log.error}")
     if not log.found and log.minimisations:
-        raise source.error("holds only a minimisation, and no dynamics.")
+        raise source.minimisation_only()
     yield from log.found

@@ -72,7 +72,8 @@ class Setup:
     timestep: float | None = None
     stated_timestep: float | None = None
     """One that a restart file may have overridden."""
-    last_run_timestep: float | None = None
+    last_run: tuple[str | None, float | None] = (None, None)
+    """The units and timestep of the run before, which a restart file written by it restores."""
     normalised: bool | None = None
     keywords: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
@@ -112,7 +113,8 @@ class Setup:
             case ["create_box" | "read_data", *_] if self.seen_from_start and self.units is None:
                 self.units, self.timestep = "lj", self.timestep or LAMMPS_STYLES["lj"].timestep
             case ["read_restart", *_]:
-                self.stated_timestep, self.timestep = self.timestep, self.last_run_timestep
+                self.stated_timestep, self.timestep = self.timestep, self.last_run[1]
+                self.units = self.units or self.last_run[0]
             case ["echo", "none" | "screen"]:
                 self.seen_from_start, self.command = False, ""
             case ["clear"]:
@@ -132,8 +134,13 @@ class Setup:
             case ["run" | "minimize" | "minimize/kk" as command, _, *_]:
                 self.command, self.minimising = command, command != "run"
 
+    def finish_run(self) -> None:
+        if not self.minimising:
+            self.clock_was_reset = False
+        self.minimising, self.last_run = False, (self.units, self.timestep)
+
     def _start_afresh(self) -> None:
-        vars(self).update(vars(Setup(last_run_timestep=self.last_run_timestep, seen_from_start=True)))
+        vars(self).update(vars(Setup(last_run=self.last_run, seen_from_start=True)))
 
     def _set_timestep(self, text: str) -> None:
         if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):

@@ -2,21 +2,26 @@
 
 import io
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
+from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source
 
 BATCH_BYTES = 4 << 20
 # Below this size NumPy has finished before polars has been imported.
 POLARS_FROM_BYTES = 2 << 20
-NOT_A_NUMBER = re.compile(rb"\*+|[-+]?nan\(\w*\)", re.IGNORECASE)  # Fortran's overflow, Windows' NaN
+# Fortran's overflow, Windows' NaN, and the ways that people and spreadsheets mark a missing value.
+NOT_A_NUMBER = re.compile(rb"\*+|[-+]?nan\(\w*\)|--?|#?n/?a|null|none|#(div/0|num|value|ref)!", re.IGNORECASE)
 FORTRAN_EXPONENT = re.compile(rb"(?<=[\d.])[dD](?=[-+]?\d)")
 
 
 def to_number(word: bytes) -> float:
-    """Like `float`, but it also knows the spellings of Fortran and Windows."""
+    """Like `float`, but it also knows Fortran's exponents and the marks for a missing value."""
     try:
         return float(word)
     except ValueError:
@@ -132,3 +137,19 @@ class Rows:
         self.source.reserve(values.size)
         self._parsed.append(values)
         self.damaged += [line for line in others.values() if line.strip()]
+
+
+def read_rows(source: Source, columns: Sequence[Column], body: Iterable[bytes], **rest: Any) -> Segment:
+    """The segment for lines of blank-separated numbers. `rest` are further fields of Segment."""
+    rows = Rows(source, len(columns))
+    for lines in body:
+        rows.add(lines)
+    return Segment.from_table(columns, rows.values(), damaged=rows.damaged, **rest)
+
+
+def commonest_width(body: Iterator[bytes]) -> tuple[int, Iterator[bytes]]:
+    """How many numbers the first rows of `body` mostly hold (0 if there are none), and `body` again."""
+    start = list(islice(body, 20))
+    lines = (line.split() for part in start for line in part.split(b"\n", 20)[:20])
+    widths = Counter(len(fields) for fields in islice(filter(None, lines), 40) if all(map(is_number, fields)))
+    return max(widths, key=widths.__getitem__, default=0), chain(start, body)

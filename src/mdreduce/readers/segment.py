@@ -17,6 +17,8 @@ class Column(NamedTuple):
     units: str = ""
     role: str = ""
     per_atom: bool = False
+    spans_ids: bool = True
+    """False for a column that has one value a frame although its neighbours have one an atom."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ import lzma
 import re
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,6 +21,7 @@ from mdreduce.errors import InputError
 CHUNK_BYTES = 1 << 18  # stays in the processor's cache
 LONGEST_LINE = 16 << 20
 MOST_VALUES = 250_000_000
+MOST_BYTES_HELD = 2 << 30
 MOST_EXPANSION = 200  # MD output compresses 3 to 20 times
 FREE_EXPANSION_BYTES = 32 << 20
 COMPRESSION_CUT = "the compressed data end early; read what came before the break"
@@ -46,6 +47,9 @@ class Source:
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}: {problem}")
+
+    def minimisation_only(self) -> InputError:
+        return self.error("holds only a minimisation, and no dynamics.")
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -114,6 +118,16 @@ class Source:
             yield rest.removesuffix(b"\r") + b"\n"
         elif rest.strip():
             self.note(f"dropped the half-written last line, {quote(rest)}")
+
+    def whole(self, chunks: Iterable[bytes]) -> bytes:
+        """All the chunks at once, for the formats that cannot stream."""
+        held, size = [], 0
+        for chunk in chunks:
+            held.append(chunk)
+            size += len(chunk)
+            if size > MOST_BYTES_HELD or (len(held) == 1 and self.path.stat().st_size > MOST_BYTES_HELD):
+                raise self.error(f"is larger than the limit of {MOST_BYTES_HELD >> 30} GiB for its format.")
+        return b"".join(held)
 
     def parts(self) -> Iterator[str | bytes]:
         """Each line that starts with text, stripped, as `str`; each stretch of other lines as `bytes`."""

@@ -1,0 +1,99 @@
+"""Files of LAMMPS's `fix ave/time`, in scalar or vector mode, as text or YAML."""
+
+import re
+from collections.abc import Iterator
+
+from mdreduce.readers.frames import Frames
+from mdreduce.readers.lammps_yaml import yaml_keywords, yaml_rows
+from mdreduce.readers.numbers import count_lines, read_rows
+from mdreduce.readers.segment import Column, Segment
+from mdreduce.readers.source import Source
+
+MARK = re.compile(rb"(.*\n)?# (Time-averaged data|TimeStep (Number-of-rows|[cfv]_))")
+# With titles of the user's own, vector mode shows in its first frame.
+FIRST_FRAME = re.compile(rb"(?:.*\n){3}\d+ (\d+)(?: \S+)?\r?\n((?: *\d+ .*\n)+)")
+FRAME_HEAD = re.compile(rb"(\d+) (\d{1,10})(?: \S+)?\s*")
+YAML_STEP = re.compile(rb"^ +(\d+):\n", re.MULTILINE)
+ROLES = {"c_thermo_temp": "temperature"}
+
+
+def recognises(head: bytes) -> bool:
+    return bool(MARK.match(head)) or _starts_with_frame(head)
+
+
+def _starts_with_frame(head: bytes) -> bool:
+    if not (head.startswith(b"#") and (frame := FIRST_FRAME.match(head)) and len(frame[1]) < 8):
+        return False
+    count, rows = int(frame[1]), frame[2].splitlines()
+    numbers = [row.split()[0] for row in rows]
+    counts_up = numbers[:count] == [b"%d" % number for number in range(1, min(count, len(rows)) + 1)]
+    return count > 1 and counts_up and numbers[count + 1 : count + 2] == [b"1"]
+
+
+def segments(source: Source) -> Iterator[Segment]:
+    has_frames = _starts_with_frame(source.head)
+    titles: list[list[str]] = []
+    for header, body in source.sections(("#", "---", "keywords:", "data:")):
+        given = [line.lstrip("#").split() for line in header if line.startswith("#")]
+        # A lone comment between rows is a user's note and no header.
+        titles = given if len(given) > 1 or not titles or given[:1] and "TimeStep" in given[0] else titles
+        keywords = [yaml_keywords(line) for line in header if line.startswith("keywords:")]
+        if keywords and keywords[-1][:1] == ["Step"]:
+            yield _scalars(source, keywords[-1], map(yaml_rows, body))
+        elif keywords:
+            yield _yaml_frames(source, keywords[-1], body)
+        elif not titles or len(titles[-1]) < 2:
+            continue
+        elif has_frames or titles[-1][0] in ("Row", "Chunk") or _counts_rows(titles[-2:][0]):
+            yield _frames(source, titles[-1], body)
+        else:
+            yield _scalars(source, titles[-1], body)
+
+
+def _counts_rows(title: list[str]) -> bool:
+    return any(word.startswith("Number-of-") for word in title)
+
+
+def _scalars(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
+    columns = [Column(names[0], role="step"), *(Column(name, role=ROLES.get(name, "")) for name in names[1:])]
+    return read_rows(source, columns, body)
+
+
+def _frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
+    """Each frame is a line "step count [total]" and then lines numbered from 1 to count."""
+    key = names.index("OrigID") if "OrigID" in names else 0
+    frames = Frames(source, [Column(name) for name in names], key)
+    due = count = 0
+    for lines in body:
+        taken: list[bytes] = []
+        for line in lines.splitlines(keepends=True):
+            # A head can look like a row, so it is known by not bearing the number that is due.
+            if due and line.lstrip().startswith(b"%d " % due):
+                taken.append(line)
+                due = due + 1 if due < count else 0
+            elif head := FRAME_HEAD.fullmatch(line):
+                if taken:
+                    frames.add(b"".join(taken))
+                count = int(head[2])
+                frames.begin(float(head[1]), count)
+                taken, due = [], min(1, count)
+            elif line.strip():
+                source.note("skipped lines that belong to no complete frame")
+        if taken:
+            frames.add(b"".join(taken))
+    return frames.segment(names[key])
+
+
+def _yaml_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
+    """Frames state no count here, so the last is whole only if the document ends or an earlier is as long."""
+    text = source.whole(body)
+    frames = Frames(source, [Column(name) for name in names], None)
+    _, *parts = YAML_STEP.split(text)
+    count = -1
+    for index in range(0, len(parts), 2):
+        rows = yaml_rows(parts[index + 1]).rstrip() + b"\n"
+        if index + 2 < len(parts) or text.rstrip().endswith(b"..."):
+            count = count_lines(rows)
+        frames.begin(float(parts[index]), count)
+        frames.add(rows)
+    return frames.segment("Row")

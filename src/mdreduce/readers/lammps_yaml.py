@@ -1,0 +1,15 @@
+"""The YAML that LAMMPS writes. It has one row a line, so it needs no YAML parser, which is far slower."""
+
+import re
+
+ROW = re.compile(rb"^ *- \[(.*)\] *$", re.MULTILINE)
+
+
+def yaml_keywords(line: str) -> list[str]:
+    """The names in a line such as "keywords: ['Step', 'c_v[1]', ]"."""
+    return re.findall(r"[^\s,'\"]+", line.removeprefix("keywords: [").removesuffix("]"))
+
+
+def yaml_rows(lines: bytes) -> bytes:
+    """Lines such as "  - [0, 1.5, ]" as blank-separated numbers."""
+    return ROW.sub(rb"\1", lines.replace(b"...\n", b"")).replace(b",", b" ")

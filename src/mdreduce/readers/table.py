@@ -1,0 +1,192 @@
+"""Plain tables, as scripts, LAMMPS's `fix print` and spreadsheets write them."""
+
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from mdreduce.readers.headings import columns_from
+from mdreduce.readers.numbers import BATCH_BYTES, Rows
+from mdreduce.readers.segment import Column, Segment
+from mdreduce.readers.source import TEXT_LINE, Source, decode, quote
+from mdreduce.readers.table_layout import (
+    BLANKS,
+    COMMENT,
+    EMPTY_OR_RULE,
+    FIX_PRINT_TITLE,
+    Layout,
+    cells,
+    find_layout,
+    headings,
+    is_numeric,
+)
+
+SAMPLE_ROWS = 100
+SAMPLE_BYTES = 100_000
+LONGEST_PREAMBLE = 10_000
+CELL_END = b"\x1f"
+EMPTY_ROW = re.compile(rb'\n[-=|+:,; \t"]++(?=\n)')
+COMMA_NUMBER = re.compile(rb"(?<![\d.,])[\d.]++,\d[\d.,]*+")
+GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"
+
+
+def recognises(head: bytes) -> bool:
+    return b"\0" not in head[:100]
+
+
+def segments(source: Source, written_by_engine: bool = False) -> Iterator[Segment]:
+    written_by_engine |= source.head.startswith(FIX_PRINT_TITLE.encode())
+    text = source.whole(source.chunks(unfinished_line_is_whole=not written_by_engine))
+    while text:
+        lines = _first_lines(text)
+        layout = find_layout([decode(line).rstrip("\n") for line in lines])
+        if layout is None:
+            return
+        body, text = _split_at_new_header(text[sum(map(len, lines[: layout.first_row])) :], layout)
+        skipped = lines[0 if layout.header is None else layout.header + 1 : layout.first_row]
+        skipped = [line[:-1] for line in skipped if not _is_ignored(decode(line))]
+        yield _segment(source, layout, body, skipped)
+
+
+def _is_ignored(line: str) -> bool:
+    return bool(COMMENT.match(line) or EMPTY_OR_RULE.fullmatch(line))
+
+
+def _first_lines(text: bytes) -> list[bytes]:
+    lines: list[bytes] = []
+    rows = size = 0
+    for line in islice(io.BytesIO(text), LONGEST_PREAMBLE):
+        lines.append(line)
+        if not _is_ignored(decode(line)):
+            rows, size = rows + 1, size + len(line)
+        if rows >= SAMPLE_ROWS or (size > SAMPLE_BYTES and rows >= 5):
+            break
+    return lines
+
+
+def _split_at_new_header(text: bytes, layout: Layout) -> tuple[bytes, bytes]:
+    """The rows without comments and repeated headers; and whatever follows a header that differs."""
+    names, kept, start = [name for name in layout.names if name], [], 0
+    known = {word for name in names for word in re.findall(r"\w+", name)}
+    for found in TEXT_LINE.finditer(text):
+        line = decode(found[1])
+        words = re.findall(r"\w+", line)
+        is_header = 2 * sum(word in known for word in words) >= max(len(words), len(known), 1)
+        if is_header and not any(map(is_numeric, cells(line, layout.separator))):
+            given = headings(line, layout.separator, layout.width)
+            if given is None or not all(map(str.startswith, layout.names, given)):
+                return b"".join([*kept, text[start : found.start() + 1]]), text[found.start() + 1 :]
+        elif not COMMENT.match(line):
+            continue
+        kept.append(text[start : found.start()])
+        start = found.end()
+    return b"".join([*kept, text[start:]]), b""
+
+
+def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) -> Segment:
+    rows = Rows(source, layout.width, layout.words)
+    body = _with_decimal_points(source, layout, _with_cell_ends(body, layout.separator))
+    lines = io.BytesIO(_blank_separated(body, layout.separator))
+    while batch := lines.read(BATCH_BYTES) + lines.readline():
+        rows.add(batch)
+    values = rows.values()
+    if len(rows.damaged) > len(values):
+        raise source.error(
+            f"most lines are not rows of {layout.width} numbers; the first is {source.locate(rows.damaged[0])}. "
+            "If an engine wrote it, set `format`."
+        )
+    if layout.header is None and len(values) < 2:
+        raise source.error("has no header and fewer than two rows of numbers.")
+    kept = [
+        place
+        for place, name in enumerate(layout.names)
+        if place not in layout.words and (name or not np.isnan(values[:, place]).all())
+    ]
+    values = values if len(kept) == layout.width else values[:, kept]
+    columns = columns_from([layout.names[place] or f"column_{place + 1}" for place in kept])
+    notes = _settle_clocks(columns, values, layout)
+    if layout.words:
+        names = [layout.names[place] or f"column_{place + 1}" for place in layout.words]
+        notes.append(f"skipped the text in {', '.join(map(repr, names))}")
+    if layout.header is None and skipped:
+        notes.append(f"{quote(skipped.pop())} does not name {layout.width} columns, so they are numbered")
+        skipped = []
+    return Segment.from_table(columns, values, damaged=skipped + rows.damaged, notes=notes)
+
+
+def _settle_clocks(columns: list[Column], values: np.ndarray, layout: Layout) -> list[str]:
+    """Check by their values the clocks that names alone leave in doubt. Changes `columns`; gives warnings."""
+    for place, column in enumerate(columns):
+        if column.role == "step" and (values[:, place] % 1 > 0).sum() > len(values) / 2:
+            columns[place] = Column(column.name)  # a timestep, not a count of them
+    if len(columns) < 2 or len(values) < 2 or any(column.role in ("step", "time") for column in columns):
+        return []
+    gaps = np.diff(values[:, 0])
+    rises = gaps[gaps > 0]
+    if 2 * len(rises) <= len(gaps) or not np.allclose(rises, rises[0], rtol=1e-3, atol=0):
+        return []
+    if layout.header is None and np.ptp(rises) == 0 and layout.numbers[0].isdigit() and rises[0] % 1 == 0:
+        columns[0] = Column(columns[0].name, role="step")
+        return ["took the unnamed first column, of evenly rising integers, for the step"]
+    if columns[0].name == "T":
+        columns[0] = Column("T", role="time")
+        return ["took the evenly rising column 'T' for the time"]
+    return []
+
+
+def _with_cell_ends(body: bytes, separator: str) -> bytes:
+    """Unquoted and with CELL_END between cells, so that any comma left is part of a number."""
+    body = EMPTY_ROW.sub(b"", body)
+    if b"#" in body:
+        body = re.sub(rb" +# .*", b"", body)
+    if b'"' in body:
+        lines = (cells(decode(line), separator) for line in body.splitlines() if line.strip())
+        return b"".join(CELL_END.join(cell.encode() for cell in line) + b"\n" for line in lines)
+    return body if separator == BLANKS else body.replace(separator.encode(), CELL_END)
+
+
+def _with_decimal_points(source: Source, layout: Layout, body: bytes) -> bytes:
+    if not body.isascii():
+        body = body.replace("−".encode(), b"-")
+        body = re.sub("\xa0|\u202f".encode(), b" ", body)
+    if b"'" in body:
+        body = re.sub(rb"'(?<=\d')(?=\d{3}(?!\d))", b"", body)
+    if b"," not in body:
+        return body
+    sample = layout.numbers + [decode(cell[0]) for cell in islice(COMMA_NUMBER.finditer(body), 1000)]
+    # A mark is surely the decimal one if it is the last in its number and cannot be grouping thousands.
+    sure = {mark: next((cell for cell in sample if _is_decimal_mark(mark, cell)), None) for mark in ",."}
+    if sure[","] and sure["."]:
+        raise source.error(f"mixes decimal commas ({sure[',']}) and points ({sure['.']}). Use one of them.")
+    if sure["."]:
+        return re.sub(rb",(?<=\d,)(?=\d{3}(?!\d))", b"", body)
+    doubtful = next((cell for cell in sample if "," in cell), None)
+    if doubtful and not sure[","] and layout.separator != ";":
+        if any(cell.count(",") > 1 for cell in sample):
+            return body.replace(b",", b"")
+        raise source.error(
+            f"the comma in {doubtful!r} may mark decimals or thousands. "
+            "Save the table with decimal points and without thousands separators."
+        )
+    return re.sub(rb"\.(?<=\d\.)(?=\d{3}(?!\d))", b"", body).replace(b",", b".")
+
+
+def _is_decimal_mark(mark: str, cell: str) -> bool:
+    marks = re.findall("[.,]", cell)
+    return marks[-1:] == [mark] and not re.fullmatch(GROUPED % re.escape(mark), cell)
+
+
+def _blank_separated(body: bytes, separator: str) -> bytes:
+    """With "nan" in empty cells and no blank inside a cell."""
+    body = body.replace(b"%", b"")
+    if separator == BLANKS and CELL_END not in body:
+        return body
+    body = b"\n" + body.replace(b"\t", b" ").replace(CELL_END + b" ", CELL_END)
+    if b" " in body:
+        body = re.sub(rb" (?<=\d )(?=\d{3}(?!\d))", b"", body)
+        body = re.sub(rb" ++(?=[\x1f\n])|(?<=[\x1f\n]) ++", b"", body).replace(b" ", b"~")
+    for before, after in [(CELL_END, CELL_END)] * 2 + [(b"\n", CELL_END), (CELL_END, b"\n")]:
+        body = body.replace(before + after, before + b"nan" + after)
+    return body.replace(CELL_END, b" ")
