@@ -45,6 +45,7 @@ def results(tmp_path_factory):
     folder = study / "results"
     traces, verdicts = make_traces(AWKWARD, variable=VARIABLE)
     verdicts.loc[:3, ["status", "reason"]] = ["trim", "it starts late"]
+    traces.coords["warnings"] = ("run", [f"{study}/log: the last line is cut"] * len(AWKWARD))
     save_traces(traces, folder / ENSEMBLE / "traces.nc")
     write_table(verdicts, folder / ENSEMBLE / "screening.csv")
     draw_screening(traces, verdicts, folder / ENSEMBLE / "figures")
@@ -82,6 +83,7 @@ def test_the_page_gives_problems_then_the_answer_then_the_rest(results):
         "disagree on decay_rate",
         "decay_rate would be 0.16 τ⁻¹ (0.01 to 0.32)",
         "its temperature is 0.7, not 0.3",
+        "1 note from reading the files log: the last line is cut",
         f"1 {GOOD} ringing, thermal errors 0.250 ± 0.015",
         f"2 {RIVAL} ringing, gaussian errors 0.500 ± 0.031 0.250 ± 0.015",
         f"– {STUCK} ringing, thermal errors not a result",

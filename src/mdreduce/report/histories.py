@@ -87,7 +87,10 @@ def _choose(fit: Fit, r2: np.ndarray, has_data: np.ndarray) -> dict[int, str]:
     for rows, noun in [*groups, (order[held_out], "held-out run")]:
         if len(rows):
             rank = {1: f"the only {noun}", 2: f"better of 2 {noun}s"}.get(len(rows))
-            chosen[int(rows[len(rows) // 2])] = f"{rank or 'typical of ' + counted(len(rows), noun)}, "
+            # Of two middle runs, the worse one: the figure must not flatter.
+            chosen[int(rows[1 if len(rows) == 2 else (len(rows) - 1) // 2])] = (
+                f"{rank or 'typical of ' + counted(len(rows), noun)}, "
+            )
     worst = int(order[0])
     chosen[worst] = chosen.get(worst, "held out, " if held_out[0] else "") + f"worst of {len(order):,}, "
     return chosen

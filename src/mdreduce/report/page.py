@@ -67,11 +67,13 @@ def _screening(folder: Path) -> dict[str, Any]:
     verdicts = read_table(folder / "screening.csv", text=["run", "status", "reason"])
     with xr.open_dataset(folder / "traces.nc", decode_times=False, decode_timedelta=False) as traces:
         time_unit = traces["time"].attrs.get("units", "")
+        notes = traces["warnings"].to_numpy() if "warnings" in traces.coords else []
     return {
         "total": len(verdicts),
         "counts": {word: int((verdicts["status"] == status).sum()) for status, word in PAST_TENSE.items()},
         "faulty": list(verdicts[verdicts["status"] != "keep"].itertuples()),
         "time_unit": time_unit,
+        "notes": list(dict.fromkeys(line for note in notes for line in note.splitlines())),
         "pictures": _pictures(folder / "figures"),
     }
 

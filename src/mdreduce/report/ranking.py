@@ -9,7 +9,7 @@ from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
 from mdreduce.validation.curves import Axis
 
-# Column: its axis, the column of its standard deviation, and the value to mark.
+# Column: its axis, the column of its standard error, and the value to mark.
 PANELS = {
     "score": ("left-out error (lower is better)", "score_sd", None),
     "difference": ("difference from the best", "difference_sd", 0),
@@ -25,7 +25,7 @@ def ranking_sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[She
         columns = [column for column in PANELS if sound[column].notna().any()]
         if len(sound) < 2 or not columns:
             continue
-        caption = f"Fits to {data}, best first. Bars reach one standard deviation each way."
+        caption = f"Fits to {data}, best first. Bars reach one standard error each way."
         name = f"comparison_{index + 1}" if index else "comparison"
         sheet = Sheet(name, caption, len(columns), height=1.6 * len(sound) + 1.5)
         for axes, column in zip(sheet.axes, columns, strict=True):

@@ -100,7 +100,9 @@ def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.Da
     if np.isnan(values[rows]).all():
         axes.text(0.5, 0.9, "no values to draw", color=CONTRAST, ha="center", transform=axes.transAxes)
         return {}
-    low, high = _limits(axes.dataLim.intervaly, values[rows])
+    spans = group[["start", "end"]].to_numpy(float)
+    cut_off = (times[rows] < spans[:, :1]) | (times[rows] > spans[:, 1:])
+    low, high = _limits(axes.dataLim.intervaly, values[rows][~cut_off], values[rows])
     # A blow-up leaves the panel along its true slope, yet stays within what a renderer can hold.
     reach = 1e3 * (high - low)
     used, unused, strays = [], [], []
@@ -142,10 +144,10 @@ def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.Da
     return legend
 
 
-def _limits(kept: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
+def _limits(kept: np.ndarray, bulk: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
     """Wide enough for the kept runs and the bulk of the faulty ones, and for their extremes if near."""
-    faulty = faulty[drawable(faulty)]
-    known = [*kept[np.isfinite(kept)], *(np.quantile(faulty, [0.25, 0.75]) if faulty.size else [])] or [0.0]
+    bulk, faulty = bulk[drawable(bulk)], faulty[drawable(faulty)]
+    known = [*kept[np.isfinite(kept)], *(np.quantile(bulk, [0.25, 0.75]) if bulk.size else [])] or [0.0]
     low, high = min(known), max(known)
     width = high - low or abs(high) / 100 or 1.0
     near = faulty[(faulty > low - 4 * width) & (faulty < high + 4 * width)]

@@ -180,7 +180,7 @@ class Sheet:
             names = row_names(y) if index % self._columns == 0 else []
             axes.set_yticks(range(len(names)), names)
             axes.tick_params(axis="y", which="both", length=0)
-            return _width(names, "ytick.labelsize") + _tick_room("y")
+            return max(_width(names, "ytick.labelsize") + _tick_room("y"), 1.8 * self._em)
         ticks = (log_ticks if y.scale == "log" else linear_ticks)(*axes.get_ylim(), 6)
         axes.set_yticks(ticks.places, ticks.labels)
         if y.scale == "log":
