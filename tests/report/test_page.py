@@ -56,6 +56,7 @@ def results(tmp_path_factory):
     good.description["config"]["model"] = f"{study.parent}/mine.py:Mine"
     stuck = make_fit(AWKWARD, variable=VARIABLE, problems=[PROBLEM], rate=0.7777)
     rival = make_fit(AWKWARD, variable=VARIABLE, rate=0.049)
+    rival.metrics.update(rhat_max=1.0042, ess_min=812.3, divergences=0)
     rival.description.update(errors="gaussian", config=good.description["config"])
     for name, fit in {GOOD: good, STUCK: stuck, RIVAL: rival}.items():
         fit.save(folder / "fits" / name)
@@ -88,6 +89,7 @@ def test_the_page_gives_problems_then_the_answer_then_the_rest(results):
         f"2 {RIVAL} ringing, gaussian errors 0.500 ± 0.031 0.250 ± 0.015",
         f"– {STUCK} ringing, thermal errors not a result",
         "Overconfidence in decay_rate 0.93",
+        "Largest R-hat 1.004",
         "Each run was fitted alone",
     ]
     text = visible(results)

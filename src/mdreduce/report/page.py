@@ -67,7 +67,7 @@ def _screening(folder: Path) -> dict[str, Any]:
     verdicts = read_table(folder / "screening.csv", text=["run", "status", "reason"])
     with xr.open_dataset(folder / "traces.nc", decode_times=False, decode_timedelta=False) as traces:
         time_unit = traces["time"].attrs.get("units", "")
-        notes = traces["warnings"].to_numpy() if "warnings" in traces.coords else []
+        notes: list[str] = traces["warnings"].to_numpy().tolist() if "warnings" in traces.coords else []
     return {
         "total": len(verdicts),
         "counts": {word: int((verdicts["status"] == status).sum()) for status, word in PAST_TENSE.items()},
