@@ -40,6 +40,7 @@ FORMATS = {
     "ase": "ase",
     "table": "table",
 }
+BINARY_SUFFIXES = {".edr": "a GROMACS energy file", ".nc": "a NetCDF file"}
 NOT_TEXT = (
     "is neither UTF-8 text nor in a binary format that can be read (edr, netcdf). "
     "If it is a workbook or UTF-16 text, save it as CSV UTF-8."
@@ -121,14 +122,22 @@ def _module(format: str) -> ModuleType:
     return import_module(f"{__name__}.{FORMATS[format]}")
 
 
+def _recognise(source: Source) -> str:
+    format = next((name for name in FORMATS if _module(name).recognises(source.head)), None)
+    if format is None:
+        raise source.error(NOT_TEXT)
+    # Almost any text passes for a table, but under these names it is more likely the wrong file.
+    if format == "table" and (claimed := BINARY_SUFFIXES.get(source.path.suffix.lower())):
+        raise source.error(f"is not {claimed}. If it is a plain table, set `format: table`.")
+    return format
+
+
 def _load(source: Source, format: str | None) -> tuple[list[Block], dict[str, Any]]:
     if format is not None and format not in FORMATS:
         raise source.error(f"{format!r} is no known `format`. {suggest(format, FORMATS)}")
     if not source.head:
         raise source.error("is empty.")
-    format = format or next((name for name in FORMATS if _module(name).recognises(source.head)), None)
-    if format is None:
-        raise source.error(NOT_TEXT)
+    format = format or _recognise(source)
     blocks = join(source, _module(format).segments(source))
     blocks = [block for block in blocks if block.pieces[-1].segment.columns]
     if not blocks:

@@ -118,7 +118,7 @@ class Frames:
             sound = whole[frame]
             place = row[frame[sound]], np.searchsorted(ids, own[sound])
             values[place], filled[place] = part[sound], True
-            lines += np.count_nonzero(sound)
+            lines += int(sound.sum())
         if np.count_nonzero(filled) < lines:
             raise self.source.error(f"the same {dimension} appears twice in one frame.")
         values[~filled] = np.nan

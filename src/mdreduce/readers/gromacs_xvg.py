@@ -19,7 +19,8 @@ TERM_UNITS = {
     r"Volume": "nm^3",
     r"Density.*": "kg/m^3",
     r"#Surf\*SurfTen": "bar nm",
-    r"Potential|Enthalpy|pV|Bond|U-B|.*(En\.|Energy|Angle|Dih\.|Rest\.)|(LJ|Coul|Vir-|Disper|Ryck|dV).*": "kJ/mol",
+    r"Potential|Enthalpy|pV|Bond|U-B|.*(En\.|Energy|Angle|Dih\.|Rest\.)": "kJ/mol",
+    r"(LJ|Coul|Vir-|Disper|Ryck|dV).*": "kJ/mol",
 }
 
 

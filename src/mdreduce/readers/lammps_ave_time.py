@@ -36,7 +36,8 @@ def segments(source: Source) -> Iterator[Segment]:
     for header, body in source.sections(("#", "---", "keywords:", "data:")):
         given = [line.lstrip("#").split() for line in header if line.startswith("#")]
         # A lone comment between rows is a user's note and no header.
-        titles = given if len(given) > 1 or not titles or given[:1] and "TimeStep" in given[0] else titles
+        if len(given) > 1 or not titles or any("TimeStep" in title for title in given):
+            titles = given
         keywords = [yaml_keywords(line) for line in header if line.startswith("keywords:")]
         if keywords and keywords[-1][:1] == ["Step"]:
             yield _scalars(source, keywords[-1], map(yaml_rows, body))
@@ -81,7 +82,7 @@ def _frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
                 source.note("skipped lines that belong to no complete frame")
         if taken:
             frames.add(b"".join(taken))
-    return frames.segment(names[key])
+    return frames.segment("chunk" if "Ncount" in names else "row")
 
 
 def _yaml_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
@@ -96,4 +97,4 @@ def _yaml_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Seg
             count = count_lines(rows)
         frames.begin(float(parts[index]), count)
         frames.add(rows)
-    return frames.segment("Row")
+    return frames.segment("row")

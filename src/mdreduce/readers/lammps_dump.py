@@ -88,7 +88,7 @@ def _open(source: Source, names: list[str]) -> Frames:
 
 
 def _segment(frames: Frames, said: dict[bytes, bytes]) -> Segment:
-    segment = frames.segment("id", attrs={})
+    segment = frames.segment("atom", attrs={})
     if (name := decode(said.get(b"UNITS", b""))) in LAMMPS_STYLES:
         style = LAMMPS_STYLES[name]
         segment.attrs["unit_style"], segment.time_unit = name, style.time

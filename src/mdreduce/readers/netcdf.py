@@ -98,7 +98,7 @@ def _is_numeric(array: "xr.Variable | xr.DataArray") -> bool:
 
 def _series(data: "xr.Dataset", along: Hashable) -> dict[str, "xr.DataArray"]:
     """The numeric variables that change in time, with vectors split into components."""
-    series = {}
+    series: dict[str, xr.DataArray] = {}
     for name, array in data.data_vars.items():
         if along not in array.dims or not _is_numeric(array):
             continue

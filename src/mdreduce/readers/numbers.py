@@ -3,18 +3,18 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import simdjson
 
 from mdreduce.readers.segment import Column, Segment
-from mdreduce.readers.source import Source
+from mdreduce.readers.source import CHUNK_BYTES, Source
 
-BATCH_BYTES = 4 << 20
-# Below this size NumPy has finished before polars has been imported.
-POLARS_FROM_BYTES = 2 << 20
+BATCH_BYTES = CHUNK_BYTES // 2
+END_OF_ROW = b" 7e77 "
 # Fortran's overflow, Windows' NaN, and the ways that people and spreadsheets mark a missing value.
 NOT_A_NUMBER = re.compile(rb"\*+|[-+]?nan\(\w*\)|--?|#?n/?a|null|none|#(div/0|num|value|ref)!", re.IGNORECASE)
 FORTRAN_EXPONENT = re.compile(rb"(?<=[\d.])[dD](?=[-+]?\d)")
@@ -41,71 +41,67 @@ def parse_lines(text: bytes, width: int, words: Collection[int] = ()) -> tuple[n
 
     The columns listed in `words` may hold anything, and come back as NaN.
     """
-    parse = _with_polars if len(text) >= POLARS_FROM_BYTES and width < 1000 else _with_numpy
-    values = parse(text, width, words)
-    return _line_by_line(text, width, words) if values is None else (values, {})
+    if (values := _all_rows(text, width, words)) is not None:
+        return values, {}
+    lines = dict(enumerate(text.split(b"\n")[:-1]))
+    others = {index: line for index, line in lines.items() if len(line.split()) != width}
+    for index in others:
+        del lines[index]
+    if others and (values := _all_rows(b"\n".join([*lines.values(), b""]), width, words)) is not None:
+        return values, others
+    rows = []
+    for index, line in lines.items():
+        try:
+            rows.append(
+                [np.nan if at in words else to_number(field) for at, field in enumerate(line.split())]
+            )
+        except ValueError:
+            others[index] = line
+    return np.array(rows).reshape(-1, width), dict(sorted(others.items()))
 
 
 def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _with_numpy(text: bytes, width: int, words: Collection[int]) -> np.ndarray | None:
+def _all_rows(text: bytes, width: int, words: Collection[int]) -> np.ndarray | None:
+    """The numbers if every line is a sound row, else None."""
     if not text or text.isspace():
         return None
+    if not words and (values := _as_json(text, width)) is not None:
+        return values
     try:
-        skip = dict.fromkeys(words, lambda _: np.nan)
-        values = np.loadtxt(io.BytesIO(text), comments=None, ndmin=2, converters=skip or None)
+        skip: dict[int | str, Callable[[str], float]] = dict.fromkeys(words, lambda _: np.nan)
+        values = np.loadtxt(io.BytesIO(text), comments=None, ndmin=2, converters=skip)
     except ValueError:
         return None
     return values if values.shape == (count_lines(text), width) else None
 
 
-def _with_polars(text: bytes, width: int, words: Collection[int]) -> np.ndarray | None:
-    import polars as pl
+def _as_json(text: bytes, width: int) -> np.ndarray | None:
+    """With a comma after each field the rows are a JSON array, and simdjson parses those fastest of all.
 
-    if b"!" in text:
+    JSON has no "nan", "+1" or ".5", so such text gives None, as does any line of another width.
+    """
+    if b"," in text or b"[" in text:
         return None
-    # polars wants one separator but skips blanks before a number, so the blank after each field becomes "!".
-    codes = np.frombuffer(text.replace(b"\t", b" ") if b"\t" in text else text, np.uint8)
+    spaced = (text.replace(b"\t", b" ") if b"\t" in text else text).replace(b"\n", END_OF_ROW)
+    codes = np.frombuffer(spaced, np.uint8)
     solid = codes > ord(" ")
-    after_field = solid[:-1] > solid[1:]
-    fields = np.count_nonzero(after_field)
-    after_field &= codes[1:] == ord(" ")
-    separated = np.empty_like(codes)
-    separated[0] = codes[0]
-    np.add(codes[1:], after_field.view(np.uint8), out=separated[1:])
+    after_field = (solid[:-1] > solid[1:]).view(np.uint8)
+    after_field *= ord(",") - ord(" ")
+    array = np.empty(len(codes) + 1, np.uint8)
+    np.add(codes[1:], after_field, out=array[2:])
+    array[0], array[1], array[-1] = ord("["), codes[0], ord("]")
     try:
-        table = pl.read_csv(
-            separated.tobytes(),
-            has_header=False,
-            separator="!",
-            quote_char=None,
-            schema={str(index): pl.String if index in words else pl.Float64 for index in range(width)},
-            truncate_ragged_lines=True,
-        )
-    except pl.exceptions.PolarsError:
+        document: Any = simdjson.Parser().parse(array.data)
+        values = np.frombuffer(document.as_buffer(of_type="d"))
+    except (ValueError, TypeError, RuntimeError):
         return None
-    if fields != table.height * width or any(column.null_count() for column in table):
+    rows = (len(spaced) - len(text)) // (len(END_OF_ROW) - 1)
+    if len(values) != rows * (width + 1) or (values[width :: width + 1] != float(END_OF_ROW)).any():
         return None
-    if words:
-        table = table.with_columns(pl.lit(np.nan).alias(str(index)) for index in words)
-    return table.to_numpy()
-
-
-def _line_by_line(text: bytes, width: int, words: Collection[int]) -> tuple[np.ndarray, dict[int, bytes]]:
-    rows, others = [], {}
-    for index, line in enumerate(text.split(b"\n")[:-1]):
-        fields = line.split()
-        try:
-            if len(fields) != width:
-                raise ValueError
-            for column in words:
-                fields[column] = b"nan"
-            rows.append([to_number(field) for field in fields])
-        except ValueError:
-            others[index] = line
-    return np.array(rows).reshape(-1, width), others
+    return values.reshape(rows, width + 1)[:, :width]
 
 
 class Rows:
@@ -128,12 +124,12 @@ class Rows:
         """All sound rows, as (rows, width)."""
         self._parse()
         parsed, self._parsed = self._parsed, []
-        return np.concatenate(parsed) if len(parsed) > 1 else parsed[0]
+        return np.concatenate(parsed)
 
     def _parse(self) -> None:
-        text = b"".join(self._waiting).strip(b"\n")
+        text = b"".join(self._waiting)
         self._waiting, self._waiting_bytes = [], 0
-        values, others = parse_lines(text + b"\n", self.width, self.words)
+        values, others = parse_lines(text, self.width, self.words)
         self.source.reserve(values.size)
         self._parsed.append(values)
         self.damaged += [line for line in others.values() if line.strip()]

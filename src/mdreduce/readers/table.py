@@ -68,8 +68,9 @@ def _first_lines(text: bytes) -> list[bytes]:
 
 def _split_at_new_header(text: bytes, layout: Layout) -> tuple[bytes, bytes]:
     """The rows without comments and repeated headers; and whatever follows a header that differs."""
-    names, kept, start = [name for name in layout.names if name], [], 0
-    known = {word for name in names for word in re.findall(r"\w+", name)}
+    kept: list[bytes] = []
+    start = 0
+    known = {word for name in layout.names for word in re.findall(r"\w+", name)}
     for found in TEXT_LINE.finditer(text):
         line = decode(found[1])
         words = re.findall(r"\w+", line)
@@ -94,8 +95,8 @@ def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) 
     values = rows.values()
     if len(rows.damaged) > len(values):
         raise source.error(
-            f"most lines are not rows of {layout.width} numbers; the first is {source.locate(rows.damaged[0])}. "
-            "If an engine wrote it, set `format`."
+            f"most lines are not rows of {layout.width} numbers; "
+            f"the first is {source.locate(rows.damaged[0])}. If an engine wrote it, set `format`."
         )
     if layout.header is None and len(values) < 2:
         raise source.error("has no header and fewer than two rows of numbers.")

@@ -1,0 +1,119 @@
+"""Reading speed against other LAMMPS log readers, and the memory needed for one atom of a large dump.
+
+    pip install lammps-logfile log-lammps-reader
+    python benchmarks/reading.py [--rows 2000 1000000] [--dump-gb 1]
+
+Times are the best of several warm calls, by the wall clock and in CPU time over all threads.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import lammps_logfile
+import log_lammps_reader
+import numpy as np
+
+import mdreduce
+
+HEADINGS = ["Step", "Time", "Temp", "KinEng", "PotEng", "TotEng", "Press", "v_ke_wave", "v_ke_mode"]
+# LAMMPS's default formats since 2022, and before.
+LAYOUTS = {"padded": "%10d " + " %-14.8g" * 8 + " ", "aligned": "%8d" + " %12.8g" * 8 + " "}
+READERS: dict[str, Callable[[str], Any]] = {
+    "mdreduce": mdreduce.read,
+    "lammps-logfile": lammps_logfile.read_log,
+    "log-lammps-reader": log_lammps_reader.parse,
+}
+ATOMS = 20_000
+ONE_ATOM = """
+import json, re, sys, time
+import mdreduce
+start = time.perf_counter()
+vx = mdreduce.read(sys.argv[1], select=[77], columns=["vx"])["vx"].values[:, 0]
+peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+print(json.dumps([vx.tolist(), time.perf_counter() - start, peak * 1024]))
+"""
+
+
+def write_log(path: Path, rows: int, layout: str) -> None:
+    means = np.array([0.3, 700, -10_690, -9_983, 0.01, 2, 1])
+    values = means * (1 + 0.05 * np.random.default_rng(0).standard_normal((rows, len(means))))
+    steps = 6 * np.arange(rows)
+    with path.open("w") as file:
+        file.write(f"LAMMPS (22 Jul 2025)\nunits lj\ntimestep 0.01\nrun {steps[-1]}\n")
+        file.write("Per MPI rank memory allocation (min/avg/max) = 3.8 | 3.8 | 3.8 Mbytes\n")
+        file.write("   ".join(HEADINGS) + "\n")
+        np.savetxt(file, np.column_stack([steps, 0.01 * steps, values]), fmt=layout)
+        file.write(f"Loop time of 7.2 on 1 procs for {steps[-1]} steps with 1536 atoms\n")
+
+
+def compare_log_readers(path: Path, repeats: int) -> None:
+    ours = mdreduce.read(path)
+    for name, reader in READERS.items():
+        table = reader(str(path))
+        for heading in HEADINGS[2:]:
+            np.testing.assert_allclose(np.asarray(table[heading]), ours[heading], rtol=1e-12, err_msg=name)
+    best = {name: np.array([np.inf, np.inf]) for name in READERS}
+    for _ in range(repeats):
+        for name, reader in READERS.items():
+            wall, cpu = time.perf_counter(), time.process_time()
+            reader(str(path))
+            best[name] = np.minimum(best[name], [time.perf_counter() - wall, time.process_time() - cpu])
+    for name, (wall, cpu) in best.items():
+        wall_ratio, cpu_ratio = best[name] / best["mdreduce"]
+        print(
+            f"  {name:18} wall {1e3 * wall:7.1f} ms ({wall_ratio:.1f}x)  CPU {1e3 * cpu:7.1f} ms ({cpu_ratio:.1f}x)"
+        )
+
+
+def write_dump(path: Path, size: float) -> list[float]:
+    """A dump of unsorted atoms, and the vx of atom 77 in each frame."""
+    random = np.random.default_rng(0)
+    bodies, truths = [], []
+    for _ in range(7):
+        ids, values = random.permutation(ATOMS) + 1, random.standard_normal((ATOMS, 6)).round(5)
+        lines = (f"{id} 1 {' '.join(map(str, row))}\n" for id, row in zip(ids, values.tolist(), strict=True))
+        bodies.append("".join(lines))
+        truths.append(values[ids == 77, 3].item())
+    frames = int(np.ceil(size / len(bodies[0])))
+    with path.open("w") as file:
+        for frame in range(frames):
+            file.write(f"ITEM: TIMESTEP\n{10 * frame}\nITEM: NUMBER OF ATOMS\n{ATOMS}\n")
+            file.write("ITEM: BOX BOUNDS pp pp pp\n" + "0 30\n" * 3)
+            file.write("ITEM: ATOMS id type x y z vx vy vz\n" + bodies[frame % len(bodies)])
+    return [truths[frame % len(truths)] for frame in range(frames)]
+
+
+def measure_dump(path: Path, gigabytes: float) -> None:
+    truth = write_dump(path, 1e9 * gigabytes)
+    output = subprocess.run([sys.executable, "-c", ONE_ATOM, path], check=True, stdout=subprocess.PIPE).stdout
+    vx, seconds, peak = json.loads(output)
+    np.testing.assert_array_equal(vx, truth)
+    size = path.stat().st_size / 1e9
+    print(f"One atom of a {size:.2f} GB dump: {seconds:.1f} s, peak memory {peak / 1e6:.0f} MB with imports")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rows", type=int, nargs="*", default=[2_000, 1_000_000])
+    parser.add_argument("--dump-gb", type=float, default=1.0, help="0 skips the dump")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "output"
+        for rows in options.rows:
+            for name, layout in LAYOUTS.items():
+                write_log(path, rows, layout)
+                print(f"Log of {rows:,} rows, {name}, {path.stat().st_size / 1e6:.1f} MB")
+                compare_log_readers(path, repeats=5 if rows > 100_000 else 30)
+        if options.dump_gb:
+            measure_dump(path, options.dump_gb)
+
+
+if __name__ == "__main__":
+    main()
