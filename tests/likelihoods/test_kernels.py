@@ -96,7 +96,7 @@ def test_a_weighted_sum_matches_tinygp(even):
         kernel += 4.0 * quasisep.SHO(omega=2.0, quality=4.0)
         return -GaussianProcess(kernel, times, diag=0.0).log_probability(values)
 
-    assert compiled(ours)(VALUES) == pytest.approx(jax.jit(theirs)(VALUES), rel=1e-10)
+    assert compiled(ours)(VALUES) == pytest.approx(float(jax.jit(theirs)(VALUES)), rel=1e-10)
 
 
 @pytest.mark.parametrize("decay_rate", [0.0, 0.1, 2.0, 2.000001, 9.0])
