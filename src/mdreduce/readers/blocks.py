@@ -37,7 +37,8 @@ class Block:
 
     def gather(self, name: str) -> np.ndarray:
         """The segments' `step` or `time` at this block's rows."""
-        return np.concatenate([piece.of(getattr(piece.segment, name)) for piece in self.pieces])
+        parts = [piece.of(getattr(piece.segment, name)) for piece in self.pieces]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def continues_with(self, piece: Piece) -> bool:
         last, first = self.pieces[-1], piece.clock[0]
@@ -106,7 +107,7 @@ def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
 def _whole_steps(segment: Segment) -> np.ndarray:
     if segment.step is None:
         return np.array(True)
-    return (segment.step == np.rint(segment.step)) & (np.abs(segment.step) < LARGEST_STEP)
+    return (segment.step == np.rint(segment.step)) & (segment.step > -LARGEST_STEP) & (segment.step < LARGEST_STEP)
 
 
 def _take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:

@@ -140,7 +140,8 @@ class Log:
         if row is not None:
             self._open(self.header, "columns")
             assert self.table
-            if self.setup.columns(self.header)[0].role == "step" and (step := re.match(rb" +\d+", row)):
+            step_leads = self.setup.columns(self.header)[0].role == "step"
+            if step_leads and self.setup.may_print() and (step := re.match(rb" +\d+", row)):
                 self.table.step_width = step.end()
         self.header = []
 

@@ -167,6 +167,10 @@ class Setup:
             if abs(float(found[3]) * per_step_rate - float(found[1])) <= rounding < 0.01 * float(found[1]):
                 self.timestep = self.stated_timestep
 
+    def may_print(self) -> bool:
+        """Whether a `fix print` may write among the thermo rows."""
+        return not self.command or any(fix[0] == "print" for fix in self.fixes.values())
+
     def attrs(self) -> dict[str, Any]:
         styles = [fix[0] for fix in self.fixes.values()]
         known = {"unit_style": self.units, "timestep": None if "dt/reset" in styles else self.timestep}

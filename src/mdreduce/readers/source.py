@@ -106,16 +106,17 @@ class Source:
         """Pieces of whole lines, each line ending in a plain newline."""
         rest = b""
         for index, raw in enumerate(self.raw_chunks()):
-            data = rest + raw if index else raw.removeprefix(BOM_UTF8)
+            raw = raw if index else raw.removeprefix(BOM_UTF8)
             # A final carriage return may be the first half of a Windows line ending.
-            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
-            whole, rest = data[:end], data[end:]
-            if len(rest) > LONGEST_LINE:
+            if end := raw.rfind(b"\n") + 1 or raw.rfind(b"\r", 0, -1) + 1:
+                whole, rest = b"".join([rest, memoryview(raw)[:end]]), raw[end:]
+                yield _with_newlines(whole)
+            elif len(rest := rest + raw) > LONGEST_LINE:
                 raise self.error(f"has a line longer than the limit of {LONGEST_LINE >> 20} MiB.")
-            if whole:
-                yield whole.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in whole else whole
-        if rest.endswith(b"\r") or (rest and unfinished_line_is_whole and COMPRESSION_CUT not in self.notes):
-            yield rest.removesuffix(b"\r") + b"\n"
+        *lines, rest = _with_newlines(rest).split(b"\n")
+        yield from (line + b"\n" for line in lines)
+        if rest and unfinished_line_is_whole and COMPRESSION_CUT not in self.notes:
+            yield rest + b"\n"
         elif rest.strip():
             self.note(f"dropped the half-written last line, {quote(rest)}")
 
@@ -173,7 +174,12 @@ def quote(line: bytes) -> str:
     return repr(" ".join(decode(line[:400]).split())[:60])
 
 
+def _with_newlines(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
 def _only_numbers(chunk: bytes) -> bool:
-    codes = np.frombuffer(chunk, np.uint8)
-    letters = np.count_nonzero(codes > ord("9"))
-    return letters == np.count_nonzero((codes | 32) == ord("e")) and b"#" not in chunk
+    """A shortcut past the search for text: a header or message has a letter beyond "e", or one of a few marks."""
+    if np.frombuffer(chunk, np.uint8).max() > ord("e") or TEXT_LINE.match(b"\n" + chunk[:100]):
+        return False
+    return not any(mark in chunk for mark in b"#:&")
