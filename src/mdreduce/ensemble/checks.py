@@ -10,6 +10,7 @@ from mdreduce.ensemble.evidence import (
     Series,
     block_medians,
     departure,
+    digits_to_part,
     in_blocks,
     median,
     without_spikes,
@@ -43,17 +44,26 @@ def _blow_up(series: Series, evidence: Evidence) -> Fault | None:
         return None
     if not (ratios := _ratios(values, peak)):
         return None
-    best = max(ratios.values())
-    calm = max(row for row, ratio in ratios.items() if ratio >= 0.7 * best)
+    # The latest stretch that the growth has not yet widened.
+    calm = next(
+        (row for row in sorted(ratios, reverse=True) if _is_calm(values[row // 2 : row])), min(ratios)
+    )
     if not _is_blow_up(series, calm, peak, ratios[calm]):
         return None
     onset, margin = departure(series, calm)
+    # Heating shows later in one degree of freedom than in a sum over all of them.
+    margin *= 1 if series.role else 2
     history = values[calm // 2 : calm]
     reason = (
         f"blows up after {evidence.at(onset)}: {series.name} goes from {median(history):.3g} to "
         f"{series.show(values[peak])}, {ratios[calm]:.3g} times its range before"
     )
-    return Fault("blow_up", series.name, reason, onset, margin, could_be_meant=best < LAST_ROW)
+    return Fault("blow_up", series.name, reason, onset, margin, could_be_meant=ratios[calm] < LAST_ROW)
+
+
+def _is_calm(history: np.ndarray) -> bool:
+    opening = history[: 2 * len(history) // 3]
+    return bool(np.ptp(history) <= 1.3 * np.ptp(opening))
 
 
 def _outgrows_kinetic(series: Series, peak: int, evidence: Evidence) -> bool:
@@ -66,9 +76,9 @@ def _outgrows_kinetic(series: Series, peak: int, evidence: Evidence) -> bool:
 
 def _ratios(values: np.ndarray, peak: int) -> dict[int, float]:
     """For rows where a calm stretch might end, how far the peak lies from it, over its range."""
-    lengths = np.unique(np.geomspace(1, peak, 20).astype(int))
+    lengths = np.unique(np.geomspace(1, peak, 16).astype(int))
     ratios = {}
-    for calm in np.union1d(lengths, peak + 1 - lengths):
+    for calm in np.unique([*lengths, *(peak + 1 - lengths), *np.linspace(0, peak, 20).astype(int)]):
         history = values[calm // 2 : calm]
         if calm < FEWEST_ROWS or abs(values[peak] - history[0]) <= 1.5 * np.ptp(values[:calm]):
             continue
@@ -81,25 +91,36 @@ def _ratios(values: np.ndarray, peak: int) -> dict[int, float]:
 
 
 def _is_blow_up(series: Series, calm: int, peak: int, ratio: float) -> bool:
+    """Whether the excursion is none of the healthy kinds: a slow swing, a spike, a hop or a smooth rise."""
     values, history = series.values, series.values[calm // 2 : calm]
-    steps, centre = np.diff(history), median(history)
-    turns = np.count_nonzero(np.diff(np.sign(steps[steps != 0])))
-    if turns < 4:
-        # With no noise to judge by, growth that was under way from the start is the signal itself.
-        return ratio >= BEYOND_DOUBT and abs(steps[-1]) <= abs(steps[0])
-    if ratio >= BEYOND_DOUBT:
+    steps, centre = np.abs(np.diff(history)), median(history)
+    size = abs(values[peak] - centre)
+    jumps = np.abs(np.diff(values[calm - 1 :]))
+    if ratio >= BEYOND_DOUBT and jumps.max() > 0.25 * size:
         return True
-    high = np.abs(values[calm:] - centre) > 0.2 * abs(values[peak] - centre)
-    if np.count_nonzero(high) < 3:
-        # Heavy tails give lone spikes.
-        return peak >= len(values) - 2 and ratio >= LAST_ROW
-    if ratio < BURST and not high[-10:].any():
+    if calm < peak / 4 and jumps.max() < LAST_ROW * np.ptp(history):
         return False
+    # The smoother a history is, the less its range means.
+    sides = np.sign(history - centre)
+    crossings = np.count_nonzero(np.diff(sides[sides != 0]))
+    if crossings < min(2 * np.sqrt(len(history)), 0.45 * len(history)) and ratio < BURST:
+        return False
+    if crossings < min(12, 0.35 * len(history)):
+        # Growth that was already speeding up is the signal itself.
+        half = len(steps) // 2
+        if ratio < LAST_ROW or median(steps[half:]) > (1.5 if crossings > 1 else 1) * median(steps[:half]):
+            return False
+    high = np.abs(values[calm:] - centre) > 0.2 * size
+    if np.count_nonzero(high) < 3:
+        return peak >= len(values) - 2 and ratio >= LAST_ROW
+    lasts = bool(high[-10:].any())
     if series.role in HEAT:
-        return bool(values[peak] > 1.5 * history.max())
+        return bool(values[peak] > 1.5 * history.max()) and (lasts or ratio >= BURST)
     # After a hop to another well the noise is as it was. In a blow-up it grows too.
-    wild = np.abs(np.diff(values[calm - 1 :]))[high]
-    return median(wild) > 5 * median(np.abs(steps)) and (np.count_nonzero(high) >= 5 or high[-1])
+    wild = jumps[high]
+    latest = median(wild[-max(len(wild) // 3, 2) :])
+    slows_down = len(wild) < 20 and latest < 0.5 * jumps[: np.flatnonzero(high)[0] + 1].max()
+    return lasts and latest > 5 * median(steps) and not slows_down
 
 
 def conservation(evidence: Evidence) -> list[Fault]:
@@ -134,6 +155,9 @@ def _sudden_loss(energy: Series, evidence: Evidence) -> Fault | None:
     if not growth.size or growth.max() < RUNAWAY:
         return None
     calm = int(rows[np.flatnonzero(growth >= 0.7 * growth.max())[-1]])
+    # An energy that fluctuated as much as its parts was never conserved.
+    if energy.role == "total_energy" and spread[calm] > 2 * (evidence.exchanged or np.inf):
+        return None
     onset, margin = departure(energy, calm)
     reason = (
         f"stops conserving energy after {evidence.at(onset)}: {energy_change(change, energy, evidence)}, "
@@ -143,53 +167,60 @@ def _sudden_loss(energy: Series, evidence: Evidence) -> Fault | None:
 
 
 def _steady_drift(energy: Series, evidence: Evidence) -> Fault | None:
+    partner = evidence.kinetic or evidence.first("potential_energy")
     # A thermostat's conserved quantity drifts by more than the kinetic energy in a long, healthy run.
-    if energy.role != "total_energy" or evidence.thermostatted or not evidence.exchanged:
+    if energy.role != "total_energy" or evidence.thermostatted or not partner:
         return None
-    levels = block_medians(energy.values, 8)
-    change = (levels[-1] - levels[0]) * 8 / 7
-    if not matters(change, STEADY_DRIFT, evidence) or abs(change) < 2 * evidence.exchanged:
+    levels = block_medians(energy.values, BLOCKS)
+    change = levels[-1] - levels[0]
+    if not matters(change, STEADY_DRIFT, evidence) or abs(change) < 3 * partner.noise:
         return None
-    place = np.linspace(-1, 1, len(energy.values))
-    curve = np.polynomial.Polynomial.fit(place, energy.values, 2)
-    scatter = np.std(energy.values - curve(place))
-    first_half, second_half = np.diff(curve(np.array([-1.0, 0, 1]))) / change
-    # A thermostat makes the total energy fluctuate, and what it removes or adds levels off.
-    if scatter > min(0.3 * evidence.exchanged, abs(change) / 30) or second_half < 0.85 * first_half:
+    # A thermostat makes the total energy rough or makes it wander, and what it adds or removes levels off.
+    rough = _roughness(energy) > 0.5 * _roughness(partner)
+    wanders = np.abs(np.diff(levels)).sum() > 1.2 * abs(change)
+    late_share = (levels[-1] - median(levels[BLOCKS // 2 - 1 : BLOCKS // 2 + 1])) / change
+    if rough or wanders or late_share < (0.42 if change > 0 else 0.47):
         return None
     reason = f"does not conserve energy: {energy_change(change, energy, evidence)}, steadily from the start"
     return Fault("conservation", energy.name, reason, could_be_meant=True)
 
 
+def _roughness(series: Series) -> float:
+    return median(np.abs(np.diff(series.values, 2)))
+
+
+def heating(evidence: Evidence) -> list[Fault]:
+    """For a run that crashed: the rise in temperature that led there, however slight."""
+    heat = evidence.heat
+    if not heat or len(heat.values) < 2 * FEWEST_ROWS:
+        return []
+    calm = len(heat.values) // 2
+    history, last = heat.values[calm // 2 : calm], median(heat.values[-3:])
+    if last <= history.max() + 0.5 * np.ptp(history):
+        return []
+    onset, margin = departure(heat, calm)
+    reason = (
+        f"heats after {evidence.at(onset)}: {heat.name} goes from {median(history):.3g} to {heat.show(last)}"
+    )
+    return [Fault("blow_up", heat.name, reason, onset, margin)]
+
+
 def phase(evidence: Evidence) -> list[Fault]:
     """A step from one steady state to another, as latent heat gives."""
-    heat, potential = evidence.heat, evidence.first("potential_energy")
-    if heat and (step := _step(heat, TEMPERATURE_STEP * heat.level, 3)):
-        if evidence.isolated is False:
-            return [_stepped(heat, step, "changes temperature", evidence)]
-        return [
-            _stepped(
-                heat, step, "melts or disorders" if step[2] < step[1] else "crystallises or orders", evidence
-            )
-        ]
-    kinetic = evidence.kinetic
-    if potential and (
-        step := _step(potential, LATENT_HEAT * kinetic.level if kinetic else 0, 4 if kinetic else 6)
-    ):
-        return [
-            _stepped(
-                potential,
-                step,
-                "melts or disorders" if step[2] > step[1] else "crystallises or orders",
-                evidence,
-            )
-        ]
-    return []
+    heat, kinetic, potential = evidence.heat, evidence.kinetic, evidence.first("potential_energy")
+    # Under a thermostat only the potential energy can show it.
+    if heat and evidence.isolated is not False and (step := _step(heat, TEMPERATURE_STEP * heat.level, 3)):
+        return [_stepped(heat, step, evidence)]
+    if not potential or (heat and np.ptp(block_medians(heat.values, 8)) > 0.1 * heat.level + 2 * heat.noise):
+        return []
+    step = _step(potential, LATENT_HEAT * kinetic.level, 4) if kinetic else _step(potential, 0, 6)
+    return [_stepped(potential, step, evidence)] if step else []
 
 
-def _stepped(series: Series, step: tuple[float, float, float], what: str, evidence: Evidence) -> Fault:
+def _stepped(series: Series, step: tuple[float, float, float], evidence: Evidence) -> Fault:
     onset, before, after = step
-    digits = 3 + max(0, int(np.log10(max(abs(before), abs(after)) / abs(after - before))))
+    digits = digits_to_part(before, after)
+    what = "melts or disorders" if (after < before) == (series.role in HEAT) else "crystallises or orders"
     reason = (
         f"{what} after {evidence.at(onset)}: {series.name} steps from {before:.{digits}g} to "
         f"{series.show(after, digits)}"
@@ -212,7 +243,7 @@ def _step(series: Series, least: float, sigmas: float) -> tuple[float, float, fl
         for skipped in (0, 1):
             if found := _plateaus(values[:rows], levels, skipped, least, sigmas):
                 block, before, after = found
-                if abs(final - before) >= 0.7 * abs(after - before):
+                if 0.7 <= (final - before) / (after - before) <= 1.5:
                     return float(series.time[rows % BLOCKS + block * (rows // BLOCKS)]), before, after
         rows //= 2
     return None
@@ -229,22 +260,23 @@ def _plateaus(
     progress = (levels[skipped:] - before) / (after - before)
     leaves = int(np.argmax(np.abs(progress) > 0.2))
     arrives = len(progress) - int(np.argmax(np.abs(progress[::-1] - 1) > 0.2))
-    if (
-        leaves < PLATEAU - skipped
-        or arrives > len(progress) - 2
-        or progress.min() < -0.2
-        or progress.max() > 1.3
-    ):
+    if leaves < PLATEAU or arrives > len(progress) - 2 or not -0.2 < progress.min() < progress.max() < 1.3:
         return None
-    blocks = in_blocks(values, BLOCKS)[skipped:]
-    noise = max(median(blocks[:leaves].std(axis=1)), median(blocks[arrives:].std(axis=1)))
-    wander = max(np.ptp(progress[:leaves]), np.ptp(progress[arrives:])) * size
+    # A relaxation is steepest at its start, and a step is not.
+    if (levels[0] - before) / (after - before) < -0.15:
+        return None
+    rise = progress[2:] - progress[:-2]
+    jitter = median(np.abs(np.diff(progress, 2)))
+    if np.ptp(progress[:PLATEAU]) + jitter > 0.3 * rise.max():
+        return None
     # On a plateau the noise is faster than the blocks. A slow swing or a random walk has no such stretch.
-    plateau_noise = min(median(blocks[:leaves].std(axis=1)), median(blocks[arrives:].std(axis=1)))
-    opening = np.ptp(progress[: PLATEAU - skipped]) * size
-    if size < sigmas * noise or opening > 1.5 * plateau_noise or wander > 0.35 * size:
+    scatter = in_blocks(values, BLOCKS)[skipped:].std(axis=1)
+    noise = [median(scatter[:leaves]), median(scatter[arrives:])]
+    wander = [np.std(progress[:PLATEAU]) * size, np.std(progress[-PLATEAU:]) * size]
+    if size < sigmas * np.hypot(noise, wander).max() or wander[0] > noise[0] or max(wander) > size / 12:
         return None
-    return skipped + leaves - 1, before, after
+    calm = np.flatnonzero(np.abs(progress[:leaves]) < 0.05)
+    return skipped + int(calm[-1]), before, after
 
 
 def slow_shift(evidence: Evidence) -> tuple[float, Fault | None]:

@@ -118,7 +118,8 @@ def _time_of_steps(steps: np.ndarray, anchors: list[RunFile], timestep: float | 
             continue
         if timestep is not None and not np.isclose(timestep, candidate, rtol=1e-3, atol=0):
             raise SettingError(
-                f"timestep is {timestep:g}, but a step in {anchors[0].name} takes {candidate:g}. Remove timestep."
+                f"timestep is {timestep:g}, but a step in {anchors[0].name} takes {candidate:g}. "
+                "Remove timestep."
             )
         return time[0] + candidate * (steps - known[0])
     return _line_through(steps, known, time)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mdreduce.config.ensemble import EnsembleConfig, Variable
-from mdreduce.ensemble.clocks import SettingError, RunFile
+from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.discovery import wildcards
 from mdreduce.errors import suggest
 from mdreduce.readers.segment import matching, without_unit
@@ -96,7 +96,7 @@ class Columns:
             elif key.startswith("variables") and not _agree(column, part):
                 raise SettingError(
                     f"{key}: {first.name} and {source.name} give different values of {name!r}. If they are "
-                    f"replicas, put {{run}} in files. Otherwise choose one, as in {{column: {name}, file: 1}}."
+                    f"replicas, put {{run}} in files. If not, choose one, as in {{column: {name}, file: 1}}."
                 )
         return column
 

@@ -124,6 +124,12 @@ def moment(time: float, unit: str) -> str:
     return f"t = {time:.6g} {unit}".strip()
 
 
+def digits_to_part(one: float, other: float) -> int:
+    """Significant digits that show how two unequal numbers differ, with no exponent below a million."""
+    size = max(abs(one), abs(other))
+    return max(3 + int(np.log10(size / abs(one - other))), int(np.log10(size)) + 1 if size < 1e6 else 0, 3)
+
+
 def median(values: np.ndarray) -> float:
     """np.median, without its overhead, which dominates on short arrays."""
     ordered = np.sort(values)
@@ -159,8 +165,12 @@ def departure(series: Series, calm_until: int) -> tuple[float, float]:
     values, history = series.values, series.values[calm_until // 2 : calm_until]
     offset, band = values - median(history), np.ptp(history)
     away = np.abs(offset[calm_until:])
-    left = calm_until + int(np.argmax(away > min(band, away.max() / 2)))
-    far = calm_until + int(np.argmax(away > min(5 * band, away.max() / 2)))
+    outside = calm_until + np.flatnonzero(away >= min(band, away.max() / 2))
+    far = calm_until + int(np.argmax(away >= min(5 * band, away.max() / 2)))
+    # Strays that came well before are not part of it.
+    gaps = np.flatnonzero(np.diff(outside[outside <= far]) > len(history) / 10)
+    left = int(outside[gaps[-1] + 1 if gaps.size else 0])
     crossings = np.flatnonzero(offset[calm_until // 2 : left] * np.sign(offset[left]) <= 0)
     onset = calm_until // 2 + int(crossings[-1]) if crossings.size else left - 1
+    onset = max(onset, left - 2 * (far - left) - 2)
     return float(series.time[onset]), float(series.time[far] - series.time[onset])

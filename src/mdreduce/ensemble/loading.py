@@ -13,7 +13,7 @@ import xarray as xr
 from tqdm import tqdm
 
 from mdreduce.config.ensemble import EnsembleConfig
-from mdreduce.ensemble.clocks import SettingError, RunFile, set_times
+from mdreduce.ensemble.clocks import RunFile, SettingError, set_times
 from mdreduce.ensemble.columns import Column, Columns, style_unit
 from mdreduce.ensemble.discovery import match_files
 from mdreduce.ensemble.sources import read_files
@@ -199,5 +199,4 @@ def _on_one_clock(name: str, columns: dict[str, Column], span: tuple[float, floa
     if not rows.any():
         return Run(name, records={"problem": "it has no finite values."})
     run.time, run.values = time[rows], {key: values[rows] for key, values in run.values.items()}
-    run.records["last_time"] = run.time[-1]
     return run

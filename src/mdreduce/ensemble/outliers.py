@@ -6,14 +6,23 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from mdreduce.ensemble.checks import SUDDEN_LOSS, energy_change, matters
-from mdreduce.ensemble.evidence import FEWEST_ROWS, Evidence, Fault, Series, block_medians, median, robust_sd
+from mdreduce.ensemble.evidence import (
+    FEWEST_ROWS,
+    Evidence,
+    Fault,
+    Series,
+    block_medians,
+    digits_to_part,
+    median,
+    robust_sd,
+)
 
 FEWEST_RUNS = 3
 # Differences that matter, as fractions of the temperature or the kinetic energy: throughout a run, and
 # opening up in the course of it.
 OTHER_STATE, PARTS_WAYS = 0.25, 0.12
 # Ratios of noise that matter. Thermal noise grows as the square root of the temperature.
-NOISIER, FAR_NOISIER = 1.45, 4.0
+NOISIER, FAR_NOISIER, FROZEN = 1.45, 4.0, 0.01
 MEMORY, MOST_NOISE_ROWS = 4, 2000
 
 Found = Iterator[tuple[int, Fault]]
@@ -77,7 +86,10 @@ def _worse_conservation(runs: dict[int, Evidence]) -> Found:
 
 
 def _other_temperature(runs: dict[int, Evidence]) -> Found:
-    if heats := _having(runs, lambda evidence: evidence.heat):
+    role = (
+        "temperature" if _having(runs, lambda evidence: evidence.first("temperature")) else "kinetic_energy"
+    )
+    if heats := _having(runs, lambda evidence: evidence.first(role)):
         yield from _other_level(heats, median(np.array([heat.level for heat in heats.values()])))
 
 
@@ -99,7 +111,7 @@ def _other_level(series: dict[int, Series], scale: float) -> Found:
     flagged = far & matter & (ended > 0.8 * began) & (ended > (6 if scale else 15) * noise)
     for (run, one), level, odd in zip(series.items(), late, flagged, strict=True):
         if odd:
-            digits = 3 + max(0, int(np.log10(max(abs(level), abs(usual)) / abs(level - usual))))
+            digits = digits_to_part(level, usual)
             reason = (
                 f"is unlike the other runs: {one.name} settles at {one.show(level, digits)}, "
                 f"against {usual:.{digits}g} ± {robust_sd(late):.2g}"
@@ -137,7 +149,7 @@ def _odd_noise(series: dict[int, Series], least_ratio: float) -> Found:
     far, centre = _stands_out(np.log(np.maximum(noise, 1e-300)), least_spread=1.2 / np.sqrt(rows))
     typical = list(series.values())[int(np.argsort(noise)[len(noise) // 2])]
     for (run, one), ratio, odd in zip(series.items(), noise / np.exp(centre), far, strict=True):
-        if odd and not 1 / FAR_NOISIER < ratio < least_ratio and _at_floor(one if ratio > 1 else typical):
+        if odd and not FROZEN < ratio < least_ratio and _is_thermal(one if ratio > 1 else typical):
             reason = (
                 f"is unlike the other runs: the noise in {one.name} is {ratio:.2g} times theirs "
                 f"({ratio * np.exp(centre):.2g} against {one.show(np.exp(centre), 2)})"
@@ -150,10 +162,12 @@ def _third(series: Series, which: int) -> np.ndarray:
     return series.values[which * rows : (which + 1) * rows]
 
 
-def _at_floor(series: Series) -> bool:
-    """Whether only noise is left. Until then the noise may scale with a signal that depends on the start."""
-    middle, late = _third(series, 1), _third(series, 2)
+def _is_thermal(series: Series) -> bool:
+    """Whether the late noise is free of the start: only noise is left, or it holds as the signal decays."""
+    early, middle, late = (_third(series, which) for which in range(3))
     noise, spread = _innovation(late), robust_sd(late)
+    if noise > 0.8 * _innovation(early) and 100 * noise > spread and robust_sd(early) > 1.5 * spread:
+        return True
     steady = spread > 0.7 * robust_sd(middle) and abs(median(late) - median(middle)) < 0.5 * spread
     return steady and noise > 0.8 * _innovation(middle) and noise > 0.1 * spread
 

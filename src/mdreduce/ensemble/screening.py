@@ -24,6 +24,7 @@ OWN_CHECKS = {"blow_up": checks.blow_up, "conservation": checks.conservation, "p
 # Fractions of a run: the least margin before a fault, and the least remainder worth keeping.
 LEAST_MARGIN, LEAST_REMAINDER = 0.02, 0.1
 REASONS_SHOWN = 5
+PEERS_FOR_A_REASON = 30
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Case:
 
     run: Run
     faults: list[Fault] = field(default_factory=list)
+    # How long the ensemble's runs usually last.
+    usual_span: float = 0.0
     note: str = ""
 
     @property
@@ -43,9 +46,11 @@ class Case:
         span = time[-1] - time[0]
         least = max(LEAST_MARGIN * span, 2 * span / len(time))
         limit = min((fault.onset - max(fault.margin, least) for fault in self.faults), default=np.inf)
-        rows = int(np.searchsorted(time, limit, side="right"))
-        enough = rows >= max(min(FEWEST_ROWS, len(time) / 2), LEAST_REMAINDER * len(time))
-        return float(time[rows - 1]) if enough else -np.inf
+        rows = int(np.searchsorted(time, limit))
+        enough = rows >= FEWEST_ROWS and time[rows - 1] - time[0] >= LEAST_REMAINDER * max(
+            span, self.usual_span
+        )
+        return float(time[rows - 1]) if enough or rows == len(time) else -np.inf
 
     def verdict(self) -> list[Any]:
         name, time, end = self.run.name, self.run.time, self.end
@@ -62,6 +67,8 @@ class Case:
             (fault.variable for fault in shown if fault.variable), next(iter(self.run.values), "")
         )
         if end == -np.inf:
+            if all(fault.onset - fault.margin > -np.inf for fault in self.faults):
+                reason += "; too little comes before that to keep"
             return [name, "drop", reason, np.nan, np.nan, variable]
         return [name, "trim", reason, time[0], end, variable]
 
@@ -73,8 +80,10 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
     variable that shows the fault. It is an `InputError` if no run is left.
     """
     settings = ScreenSettings.parse(keys, "screen")
-    cases = [Case(run, _recorded_faults(run)) for run in unstack(traces)]
-    forced = _forced_verdicts([case.run for case in cases], settings)
+    runs = unstack(traces)
+    usual_span = median(np.array([np.ptp(run.time) for run in runs if run.values] or [0.0]))
+    cases = [Case(run, _recorded_faults(run), usual_span) for run in runs]
+    forced = _forced_verdicts(runs, settings)
     open_cases = [case for case in cases if case.run.values and case.run.name not in forced]
     with np.errstate(all="ignore"):
         _examine(open_cases, list(settings.skip))
@@ -135,12 +144,16 @@ def _examine(cases: list[Case], skip: list[str]) -> None:
     own_checks = [check for name, check in OWN_CHECKS.items() if name not in skip]
     progress = tqdm(cases, "Screening", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
     for case, whole in zip(progress, evidence, strict=True):
+        crashed = case.end < case.run.time[-1]
         for check in own_checks:
             # Each check looks at what the last has left, and again if it cuts, so the remainder passes all.
             part = whole if check is own_checks[0] else whole.until(case.end)
             while found := check(part):
                 case.faults += found
                 part = whole.until(case.end)
+        if crashed:
+            case.faults = [fault._replace(could_be_meant=False) for fault in case.faults]
+            case.faults += checks.heating(whole.until(case.end)) if "blow_up" not in skip else []
     _excuse_shared_events(cases)
 
     sound = {
@@ -154,8 +167,18 @@ def _examine(cases: list[Case], skip: list[str]) -> None:
             for index, (_, fault) in shifts.items():
                 cases[index].faults += [fault] if fault else []
     sound = {index: part for index, part in sound.items() if cases[index].end > -np.inf}
+    changed = {
+        index: evidence[index]
+        for index, case in enumerate(cases)
+        if index not in sound and {fault.check for fault in case.faults} == {"phase"}
+    }
     for index, fault in outliers(sound, skip).items():
         cases[index].faults.append(fault)
+    if changed:
+        # These are dropped already, but how they differ from the others completes the reason.
+        peers = dict(list(sound.items())[: PEERS_FOR_A_REASON + 3 * len(changed)])
+        for index, fault in outliers(peers | changed, skip).items():
+            cases[index].faults += [fault] if index in changed else []
     if "outlier" not in skip:
         _drop_earlier_stages(cases)
 
@@ -168,7 +191,7 @@ def _excuse_shared_events(cases: list[Case]) -> None:
         if len(onsets) < 2:
             continue
         usual = np.sort(onsets)[len(onsets) // 2]
-        reach = 0.07 * median(np.array([np.ptp(case.run.time) for case in cases]))
+        reach = 0.07 * cases[0].usual_span
         present = [index for index, case in enumerate(cases) if case.run.time[-1] > usual + reach]
         together = [
             index
@@ -196,7 +219,10 @@ def _drop_earlier_stages(cases: list[Case]) -> None:
     spans = [np.ptp(case.run.time) for case, count in zip(cases, counts, strict=True) if count == usual]
     for case, count in zip(cases, counts, strict=True):
         if count < usual and not np.isclose(np.ptp(case.run.time), spans, rtol=0.01, atol=0).any():
-            reason = f"stopped at an earlier stage: its files have {count:.0f} block(s) where the others have {usual:.0f}"
+            reason = (
+                f"stopped at an earlier stage: its files have {count:.0f} block(s) "
+                f"where the others have {usual:.0f}"
+            )
             case.faults.append(Fault("stage", "", reason))
 
 

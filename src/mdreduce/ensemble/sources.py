@@ -26,7 +26,7 @@ def read_files(entries: list[list[str]], config: EnsembleConfig, root: Path) -> 
     one_block_for_all = len(config.block) == 1 and config.block != [-1] and sum(map(len, entries)) > 1
     files, undivided = [], []
     for entry, names in enumerate(entries):
-        format, block = (values[entry % len(values)] for values in (config.format, config.block))
+        format, block = config.format[entry % len(config.format)], config.block[entry % len(config.block)]
         for name in names:
             path = root / name
             whole = one_block_for_all and len(list_blocks(path, format)) == 1

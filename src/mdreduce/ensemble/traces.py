@@ -11,10 +11,9 @@ import xarray as xr
 from mdreduce.config.ensemble import NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.errors import InputError
 from mdreduce.storage import FORMAT_VERSION, whole_file
+from mdreduce.unit_styles import UNIT_STYLES
 from mdreduce.units import factor, thermal_energy_factor
 
-# Runs share one clock while the union of their times is at most this much longer than the longest.
-UNION_ALLOWANCE = 1.1
 ENERGIES = ("kinetic_energy", "potential_energy", "total_energy", "conserved_energy")
 ROLES = ("temperature", *ENERGIES)
 SECONDS_BEFORE_PROGRESS = 3
@@ -49,10 +48,11 @@ def stack(runs: list[Run]) -> xr.Dataset:
     attrs: dict[str, dict[str, Any]] = {"time": {"units": ""}}
     for run in runs:
         attrs |= {name: own for name, own in run.attrs.items() if not attrs.get(name, {}).get("units")}
-    longest = max((run.time for run in runs), key=len)
-    union = _short_union(runs, longest)
-    time = longest if union is None else union
-    rows = [slice(len(run.time)) if union is None else np.searchsorted(union, run.time) for run in runs]
+    time = max((run.time for run in runs), key=len)
+    rows = [np.searchsorted(time, run.time).clip(max=len(time) - 1) for run in runs]
+    # The union of different clocks would grow with the square of their number.
+    shared = all(np.array_equal(time[own], run.time) for own, run in zip(rows, runs, strict=True))
+    rows = rows if shared else [np.arange(len(run.time)) for run in runs]
 
     def table(columns: list[np.ndarray | None]) -> np.ndarray:
         values = np.full((len(runs), len(time)), np.nan)
@@ -63,7 +63,7 @@ def stack(runs: list[Run]) -> xr.Dataset:
 
     coords: dict[str, Any] = {"run": np.array([run.name for run in runs], dtype=object)}
     coords["time"] = ("time", time, attrs["time"])
-    if union is None:
+    if not shared:
         note = "The runs are on different clocks. This is the longest run's; run_time has each run's own."
         coords["time"] = ("time", time, attrs["time"] | {"comment": note})
         coords["run_time"] = (("run", "time"), table([run.time for run in runs]), attrs["time"])
@@ -71,6 +71,7 @@ def stack(runs: list[Run]) -> xr.Dataset:
         coords[key] = ("run", np.array([run.records.get(key, "") for run in runs], dtype=object))
     for key in NUMBER_RECORDS:
         coords[key] = ("run", np.array([run.records.get(key, np.nan) for run in runs], dtype=float))
+    coords["last_time"] = ("run", [run.time[-1] if len(run.time) else np.nan for run in runs])
     variables = {
         name: (("run", "time"), table([run.values.get(name) for run in runs]), own)
         for name, own in attrs.items()
@@ -142,16 +143,6 @@ def open_traces(path: str | Path) -> xr.Dataset:
     return traces
 
 
-def _short_union(runs: list[Run], longest: np.ndarray) -> np.ndarray | None:
-    union = longest
-    for run in runs:
-        if not np.array_equal(run.time, longest[: len(run.time)]):
-            union = np.union1d(union, run.time)
-            if len(union) > UNION_ALLOWANCE * len(longest):
-                return None
-    return union
-
-
 def _converted(run: Run, common: dict[str, str]) -> Run:
     for name, attrs in run.attrs.items():
         unit = attrs.get("units", "")
@@ -163,12 +154,12 @@ def _converted(run: Run, common: dict[str, str]) -> Run:
                 f"its {name} is in {unit or 'no stated unit'}, and the other runs' in "
                 f"{common[name] or 'no stated unit'}. Give `units`, or make it an ensemble of its own."
             )
-            return Run(run.name, records=run.records | {"problem": problem, "last_time": np.nan})
+            return Run(run.name, records=run.records | {"problem": problem})
         run.attrs = run.attrs | {name: attrs | {"units": common[name]}}
         if name == "time":
             run.time = tidy(run.time * scale, run.time[-1] * scale)
             times = {key: value * scale for key, value in run.records.items() if key.endswith("_time")}
-            run.records = run.records | times | {"last_time": run.time[-1]}
+            run.records = run.records | times
         else:
             run.values = run.values | {name: run.values[name] * scale}
     return run
@@ -180,6 +171,10 @@ def _ensemble_attrs(runs: list[Run], attrs: dict[str, dict[str, Any]]) -> dict[s
         found["unit_style"] = styles.most_common(1)[0][0]
     units = {name: own.get("units", "") for name, own in attrs.items()}
     energy = next((units[name] for name in ("energy", *ENERGIES) if name in units), "")
-    if boltzmann := thermal_energy_factor(units.get("temperature", ""), energy):
+    style = UNIT_STYLES.get(found.get("unit_style", ""))
+    temperature = units.get("temperature", style.temperature if style else "")
+    if boltzmann := thermal_energy_factor(
+        temperature, energy or (style.energy if style and "energy" not in units else "")
+    ):
         found["boltzmann"] = boltzmann
     return found

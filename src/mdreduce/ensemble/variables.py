@@ -165,7 +165,8 @@ def _inertia(
         return units["energy"], mass
     if not natural:
         raise SettingError(
-            f"{key}: masses in {mass_unit} need the units of energy and velocity. Give a style, as in `units: metal`."
+            f"{key}: masses in {mass_unit} need the units of energy and velocity. "
+            "Give a style, as in `units: metal`."
         )
     return units["energy"], mass * convert(f"1 {mass_unit}", natural, f"{key}.mass")
 
