@@ -1,7 +1,7 @@
 import os
 import re
 
-from snakemake.settings.enums import DeploymentMethod
+from snakemake.settings.types import DeploymentMethod
 
 from mdreduce.workflow import layout
 from mdreduce.workflow.resources import fit_threads, memory_mb, minutes
