@@ -11,11 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+# Loops up to this long are unrolled. Longer ones, such as over a batch of 8, are left to be vectorised.
+LONGEST_UNROLLED_LOOP = 7
 # XLA interprets a loop one operation at a time unless the loop is "small". With this threshold every loop
-# that calls no library becomes one native function. It has no per-function option. The user's flags win.
-_NATIVE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000000"
+# that calls no library becomes one native function. Neither setting can be given per function.
+_BACKEND = f"xla_cpu_small_while_loop_byte_threshold={10**9},-unroll-full-max-count={LONGEST_UNROLLED_LOOP}"
 if "xla_backend_extra_options" not in os.environ.get("XLA_FLAGS", ""):
-    os.environ["XLA_FLAGS"] = f"{_NATIVE_LOOPS} {os.environ.get('XLA_FLAGS', '')}".strip()
+    os.environ["XLA_FLAGS"] = (
+        f"--xla_backend_extra_options={_BACKEND} {os.environ.get('XLA_FLAGS', '')}".strip()
+    )
 
 jax.config.update("jax_enable_x64", True)
 

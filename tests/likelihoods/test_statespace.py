@@ -27,7 +27,7 @@ def random_case(seed):
     present = rng.uniform(size=(ROWS, SEEN)) < 0.7
     present[0, 0] = True
     values = np.where(present, rng.normal(size=present.shape), np.nan)
-    return (random_system(rng, 3), random_system(rng, 2, rows=2)), values, present
+    return (random_system(rng, 6), random_system(rng, 2, rows=2)), values, present
 
 
 def dense_covariance(system):
@@ -50,6 +50,10 @@ def nll(parts, values, present):
 def nll_by_autodiff(parts, values, present):
     error, variance = innovations(combine(*parts), values, present)
     return jnp.sum(error**2 / variance + jnp.log(variance) + present * np.log(2 * np.pi)) / 2
+
+
+def stacked(trees):
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
 
 
 def assert_trees_close(found, expected):
@@ -80,23 +84,34 @@ def test_innovations_are_those_of_the_cholesky_factor():
 def test_a_batch_with_one_shared_part_equals_its_runs_one_by_one():
     cases = [random_case(seed) for seed in range(3)]
     shared = cases[0][0][1]
-    (own, _), values, present = jax.tree.map(lambda *arrays: np.stack(arrays), *cases)
+    (own, _), values, present = stacked(cases)
     found = compiled(jax.vmap(jax.value_and_grad(nll, (0, 1)), ((0, None), 0, 0)))(
         (own, shared), values, present
     )
     singly = [fast((parts[0], shared), *data) for parts, *data in cases]
-    assert_trees_close(found, jax.tree.map(lambda *arrays: np.stack(arrays), *singly))
+    assert_trees_close(found, stacked(singly))
+
+
+def test_a_batch_that_differs_only_in_its_values_equals_its_runs_one_by_one():
+    parts, values, present = random_case(4)
+    runs = np.stack([values, 1 - values])
+    found = compiled(jax.vmap(jax.value_and_grad(nll, (0, 1)), (None, 0, None)))(parts, runs, present)
+    assert_trees_close(found, stacked([fast(parts, run, present) for run in runs]))
 
 
 def test_hessian_of_a_batch_matches_differences_of_the_dense_value():
     (system, _), values, present = random_case(1)
 
-    def total(nll, factor, mapper):
-        changed = system._replace(transition=system.transition * factor)
-        return sum(mapper(lambda v: nll([changed], v, present))(np.stack([values, 2 * values])))
+    runs = np.stack([values, 2 * values])
 
-    dense = [total(dense_nll, 1 + step, lambda f: lambda rows: map(f, rows)) for step in (-1e-4, 0, 1e-4)]
-    found = compiled(jax.hessian(lambda factor: total(nll, factor, jax.vmap)))(1.0)
+    def parts(factor):
+        return [system._replace(transition=system.transition * factor)]
+
+    def total(factor):
+        return jax.vmap(nll, (None, 0, None))(parts(factor), runs, present).sum()
+
+    dense = [sum(dense_nll(parts(1 + step), run, present) for run in runs) for step in (-1e-4, 0, 1e-4)]
+    found = compiled(jax.hessian(total))(1.0)
     assert found == pytest.approx(np.diff(dense, 2)[0] / 1e-8, rel=1e-4)
 
 

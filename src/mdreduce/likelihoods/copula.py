@@ -97,7 +97,8 @@ def _nll_in_blocks(terms: tuple, present: Array) -> Array:
 @_nll_in_blocks.defjvp
 def _nll_in_blocks_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     nll, slopes = _blockwise(*primals)
-    return nll, sum(jax.tree.leaves(jax.tree.map(lambda a, b: jnp.sum(a * b), slopes, tangents[0])))
+    changes = jax.tree.map(lambda slope, dot: jnp.sum(slope * dot), slopes, tangents[0])
+    return nll, jax.tree.reduce(jnp.add, changes)
 
 
 def _blockwise(terms: tuple, present: Array) -> tuple[Array, tuple]:

@@ -50,7 +50,7 @@ def sho(gaps: Array, length: ArrayLike, omega: ArrayLike) -> StateSpace:
     """The position of x″ + 2x′/length + omega²x = white noise, at any damping. The state is (x, x′/omega)."""
     gaps, rate = _without_first(gaps), 1 / jnp.asarray(length)
     cosine, sine = damped_oscillation(gaps, rate, omega)
-    damping, turn = rate * sine, omega * sine
+    damping, turn = sine * rate, sine * omega
     transition = [[cosine + damping, turn], [-turn, cosine - damping]]
 
     # 1 − A·Aᵀ. The position's share is of third order in the gap, so short gaps take its series.

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from mdreduce.compilation import batch_last
+from mdreduce.compilation import LONGEST_UNROLLED_LOOP, batch_last
 from mdreduce.likelihoods.elementary import LOG_TWO_PI, log
 
 # A matrix, or the diagonal blocks of one.
@@ -97,9 +97,9 @@ class _Update(NamedTuple):
 def _update(
     mean: Array, covariance: Array, loading: Array, noise: Array, value: Array, present: Array
 ) -> _Update:
-    shared = jnp.where(present, _weigh(loading, covariance), 0)
-    variance = jnp.where(present, (loading * shared).sum(0) + noise, 1)
-    error = jnp.where(present, value - (loading * mean).sum(0), 0)
+    shared = jnp.where(present, _dot(loading[:, None], covariance), 0)
+    variance = jnp.where(present, _dot(loading, shared) + noise, 1)
+    error = jnp.where(present, value - _dot(loading, mean), 0)
     gain = shared / variance
     return _Update(mean + gain * error, covariance - gain[:, None] * shared, error, variance, gain)
 
@@ -134,10 +134,10 @@ def _smooth(
         transition, process, loading, seen = _row((*system[:3], present), index)
         found = []
         for k, (mean, covariance, error, variance, gain) in reversed(list(enumerate(updates))):
-            surprise = error / variance - (gain * score).sum(0)
-            pull = _weigh(gain, information)
-            precision = seen[k] / variance + (gain * pull).sum(0)
-            by_loading = gain - surprise * mean - _weigh(pull + surprise * score, covariance)
+            surprise = error / variance - _dot(gain, score)
+            pull = _dot(gain[:, None], information)
+            precision = seen[k] / variance + _dot(gain, pull)
+            by_loading = gain - surprise * mean - _dot((pull + surprise * score)[:, None], covariance)
             found.append((by_loading, (precision - surprise**2) / 2, surprise))
             score = score + loading[k] * surprise
             pull = pull - precision / 2 * loading[k]
@@ -147,8 +147,7 @@ def _smooth(
         backward = jax.tree.map(_transposed, transition)
         earlier, half = _times(backward, score[:, None])[:, 0], _times(backward, information)
         by_transition = [
-            _times(covariance, half[:, s] - earlier[:, None] * score[s]).swapaxes(0, 1)
-            - score[s, None] * mean
+            _transposed(_times(covariance, half[:, s] - earlier[:, None] * score[s])) - score[s, None] * mean
             for (_, s), (mean, covariance) in zip(_spans(transition), before, strict=True)
         ]
         slopes = [*by_transition, *by_process, *(jnp.stack(part[::-1]) for part in zip(*found, strict=True))]
@@ -175,8 +174,9 @@ def _nll(updates: list[_Update], present: Array) -> Array:
 
 def _zero_state(system: StateSpace, values: Array, present: Array) -> tuple[Array, Array]:
     size = system.loading.shape[2]
-    batch = (max(a.shape[-1] for a in jax.tree.leaves((system, values, present))),) * (values.ndim - 2)
-    return jnp.zeros((size, *batch)), jnp.zeros((size, size, *batch))
+    # Runs that differ only in their values share one covariance.
+    shared = (max(a.shape[-1] for a in jax.tree.leaves((system, present))),) * (values.ndim - 2)
+    return jnp.zeros((size, *np.broadcast_shapes(shared, values.shape[2:]))), jnp.zeros((size, size, *shared))
 
 
 def _indices(values: Array) -> Array:
@@ -201,11 +201,16 @@ def _spans(matrix: Blocks) -> list[tuple[Array, slice]]:
 
 def _times(matrix: Blocks, other: Array) -> Array:
     """matrix @ other, as sums: a matrix product would be a library call at every row."""
-    return jnp.concatenate([(block[:, :, None] * other[span]).sum(1) for block, span in _spans(matrix)])
+    return jnp.concatenate(
+        [_dot(_transposed(block)[:, :, None], other[span, None]) for block, span in _spans(matrix)]
+    )
 
 
-def _weigh(vector: Array, matrix: Array) -> Array:
-    return (vector[:, None] * matrix).sum(0)
+def _dot(a: Array, b: Array) -> Array:
+    """Σ a[i]·b[i], in pieces short enough to be unrolled, which leaves a batch as the innermost loop."""
+    longest = len(a) if a.shape[-1] == b.shape[-1] == 1 else LONGEST_UNROLLED_LOOP
+    pieces = (slice(i, i + longest) for i in range(0, len(a), longest))
+    return reduce(jnp.add, ((a[piece] * b[piece]).sum(0) for piece in pieces))
 
 
 def _transposed(matrix: Array) -> Array:

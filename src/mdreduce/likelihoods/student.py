@@ -68,7 +68,7 @@ def _with_slopes(z: Array, nu: Array) -> tuple:
 
 @cache
 def _table() -> np.ndarray:
-    """Coefficients (power of v, 3, power of u) of g, ∂g/∂u and ∂g/∂v, where u and v = 2/ν − 1 span [−1, 1]."""
+    """Coefficients (power of v, 3, power of u) of g, ∂g/∂u and ∂g/∂v; u and v = 2/ν − 1 span [−1, 1]."""
     u, v = (chebyshev.chebpts1(count) for count in _TERMS)
     r = _BEND * ((1 + (u - 1) / _U_PER_W) ** -2 - 1)
     values = _exact_g(r, 2 / (v[:, None] + 1))
