@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from scipy.signal import lfilter
+from scipy.special import ndtr, stdtrit
 
 
 def as_traces(runs, step=1.0):
@@ -113,6 +114,12 @@ def _heavy_tailed(rng, rows):
     }
 
 
+def _copula(rng, rows):
+    nu, length, scale = rng.choice([2, 3, 5]), rng.choice([3, 30, 200]), rng.choice([0.01, 0.3])
+    signal = 10 * np.exp(-np.linspace(0, 6, rows)) * np.cos(np.arange(rows) / 12) ** 2
+    return lambda: {"energy": signal + scale * stdtrit(nu, ndtr(correlated(rng, rows, length)))}
+
+
 def _hopping(rng, rows):
     def run():
         well = (-1.0) ** (rng.integers(2) + np.cumsum(rng.random(rows) < hops / rows))
@@ -140,6 +147,7 @@ HEALTHY = {
     "wave_only": _wave_only,
     "relaxing": _relaxing,
     "heavy_tailed": _heavy_tailed,
+    "copula": _copula,
     "hopping": _hopping,
     "diffusing": _diffusing,
 }

@@ -148,7 +148,7 @@ def test_nan_is_a_fault_but_an_empty_cell_is_not(tmp_path):
         rows = "".join(f"{row},{cell if row == 60 else 1},2\n" for row in range(100))
         (tmp_path / f"{run}.dat").write_text(f"time,e,f\n{rows}")
     verdicts = screen(load_ensemble(**TABLE, root=tmp_path))
-    assert verdicts[["status", "end"]].values.tolist() == [["keep", 99], ["trim", 58]]
+    assert verdicts[["status", "end"]].values.tolist() == [["keep", 99], ["trim", 57]]
 
 
 def test_an_engine_error_trims_the_run(bar):

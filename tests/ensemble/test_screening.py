@@ -120,3 +120,13 @@ def test_any_numbers_get_a_verdict_and_what_is_kept_is_finite(values):
         return
     for run, verdict in zip(values, verdicts.itertuples(), strict=True):
         assert verdict.status == "drop" or not np.isinf(run[:, : int(verdict.end) + 1]).any()
+
+
+def test_the_energies_of_one_damped_particle_are_no_fault():
+    time = np.linspace(0, 1, ROWS)
+    total = np.exp(-0.5 * time)
+    kinetic = total * np.cos(200 * time) ** 2
+    run = {"kinetic_energy": kinetic, "potential_energy": total - kinetic, "total_energy": total}
+    ensemble = [{name: scale * values for name, values in run.items()} for scale in (1, 1, 1, 1, 20)]
+    assert statuses(as_traces(ensemble)) == ["keep"] * 5
+    assert statuses(as_traces([run])) == ["keep"]

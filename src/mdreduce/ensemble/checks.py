@@ -169,7 +169,7 @@ def _sudden_loss(energy: Series, evidence: Evidence) -> Fault | None:
 def _steady_drift(energy: Series, evidence: Evidence) -> Fault | None:
     partner = evidence.kinetic or evidence.first("potential_energy")
     # A thermostat's conserved quantity drifts by more than the kinetic energy in a long, healthy run.
-    if energy.role != "total_energy" or evidence.thermostatted or not partner:
+    if energy.role != "total_energy" or evidence.thermostatted or evidence.few_particles or not partner:
         return None
     levels = block_medians(energy.values, BLOCKS)
     change = levels[-1] - levels[0]
@@ -208,6 +208,8 @@ def heating(evidence: Evidence) -> list[Fault]:
 def phase(evidence: Evidence) -> list[Fault]:
     """A step from one steady state to another, as latent heat gives."""
     heat, kinetic, potential = evidence.heat, evidence.kinetic, evidence.first("potential_energy")
+    if evidence.few_particles:
+        return []
     # Under a thermostat only the potential energy can show it.
     if heat and evidence.isolated is not False and (step := _step(heat, TEMPERATURE_STEP * heat.level, 3)):
         return [_stepped(heat, step, evidence)]
@@ -282,7 +284,7 @@ def _plateaus(
 def slow_shift(evidence: Evidence) -> tuple[float, Fault | None]:
     """How far the temperature of an isolated run moves after its start, and the fault if that is far."""
     heat = evidence.heat
-    if not heat or len(heat.values) < 4 * BLOCKS or not evidence.isolated:
+    if not heat or len(heat.values) < 4 * BLOCKS or evidence.few_particles or not evidence.isolated:
         return 0.0, None
     levels = block_medians(heat.values, BLOCKS)
     before, after = median(levels[1:3]), median(levels[-PLATEAU:])

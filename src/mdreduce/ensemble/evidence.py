@@ -116,6 +116,12 @@ class Evidence:
         heat = self.heat
         return total.noise < 0.01 * abs(total.level) * heat.noise / heat.level if heat else None
 
+    @property
+    def few_particles(self) -> bool:
+        """Whether the kinetic energy is that of a few degrees of freedom, which have no phases."""
+        heat = self.heat or self.kinetic
+        return heat is not None and heat.noise > 0.3 * heat.level
+
     def at(self, time: float) -> str:
         return moment(time, self.time_unit)
 

@@ -104,7 +104,8 @@ def _other_level(series: dict[int, Series], scale: float) -> Found:
     """Runs that end at another level, unless they began further off and are on their way in."""
     early = np.array([median(one.values[: max(len(one.values) // 10, 4)]) for one in series.values()])
     late = np.array([median(one.values[-max(len(one.values) // 4, 4) :]) for one in series.values()])
-    noise = median(np.array([one.noise for one in series.values()]))
+    noise = np.array([one.noise for one in series.values()])
+    noise = np.maximum(noise, median(noise))
     far, usual = _stands_out(late)
     began, ended = np.abs(early - median(early)), np.abs(late - usual)
     matter = (ended > OTHER_STATE * scale) | (ended - began > PARTS_WAYS * scale)
