@@ -11,6 +11,8 @@ VELOCITY_NAME = re.compile(r"^([vcf]_)?v(?!_|ol|ir|dw|ar|al)|veloc|(?<![a-z])vel
 # Engines' own terms, such as E_pair or "Coulomb energy", are not the energy of a wave.
 ENGINE_TERM = re.compile(r"^e_|[ .]energy", re.IGNORECASE)
 USERS_OWN = re.compile(r"^[vcf]_")
+POSITION_NAME = re.compile(r"[xyz]u?")
+LABEL_NAME = re.compile(r"type|mol|mass|q|proc|Coord[1-3]|Ncount|OrigID")
 FALLBACK_ROLES = ("kinetic_energy", "potential_energy", "total_energy", "temperature")
 FEWEST_NUMBERED_REPLICAS = 3
 
@@ -34,14 +36,21 @@ def choose_variables(ensemble: list[Series]) -> dict[str, Choice]:
             chosen[name] = Choice(pair[0], _numbered(*pair) if not chosen else pair[1].name)
     if chosen:
         return chosen if "*" not in next(iter(chosen.values())).column else dict([next(iter(chosen.items()))])
-    by_role = [
-        (series, column) for role in FALLBACK_ROLES for series, column in columns if column.role == role
+    series, column = min(columns, key=lambda pair: _rank(pair[1]))
+    name = "position" if POSITION_NAME.fullmatch(column.name) and series.block.dimension else column.role
+    return {"energy" if name.endswith("energy") else name or "value": Choice(series, column.name)}
+
+
+def _rank(column: Column) -> int:
+    """Lowest for the column likeliest to be what the run was made for."""
+    likely = [
+        USERS_OWN.match(column.name),
+        *(column.role == role for role in FALLBACK_ROLES),
+        POSITION_NAME.fullmatch(column.name),
+        not LABEL_NAME.fullmatch(column.name),
+        True,
     ]
-    named_by_user = [(series, column) for series, column in own if USERS_OWN.match(column.name)]
-    series, column = (named_by_user + by_role + columns)[0]
-    return {
-        "energy" if column.role.endswith("energy") else column.role or "value": Choice(series, column.name)
-    }
+    return next(index for index, holds in enumerate(likely) if holds)
 
 
 def _is_users_own(series: Series, column: Column) -> bool:

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import textwrap
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 import yaml
 
 from mdreduce.bundle import BUNDLE
-from mdreduce.commands.choose import choose_variables
+from mdreduce.commands.choose import Choice, choose_variables
 from mdreduce.commands.survey import Series, survey
 from mdreduce.config.study import TAKEN_IN_RESULTS
 from mdreduce.ensemble import check_ensemble
@@ -20,11 +21,13 @@ from mdreduce.ensemble.discovery import RUN, find_runs
 from mdreduce.errors import InputError
 from mdreduce.models.catalogue import BUILT_IN
 from mdreduce.models.first_choice import FirstChoice, first_choice
+from mdreduce.readers import read
 from mdreduce.storage import whole_file
 from mdreduce.workflow.sample import sample_traces
 
 CONFIG = Path("config.yaml")
 MOST_COLUMNS_LISTED = 40
+MOST_ATOMS_TAKEN = 32
 # Below this share of the runs, a file is left out: every run that lacked it would be dropped.
 COMPLETE_ENOUGH = 0.75
 HEADER = """\
@@ -40,6 +43,12 @@ ensembles:
 """
 NO_CLOCK = (
     "The files give no time, so times count steps or rows. Replace `units` with `timestep: 2 fs`, or yours."
+)
+
+
+BY_ID = (
+    "Each {} is a replica; `select` picks ids. For the energy of all together, write "
+    "`energy: {{kinetic_energy: COLUMN, mass: MASS}}`."
 )
 
 
@@ -117,7 +126,7 @@ def _draft(name: str, ensemble: list[Series]) -> Draft:
     logs = [series for series in complete if any(column.role for column in series.block.columns)]
     used += [] if any(series in logs for series in used) else logs[:1]
     settings: dict[str, Any] = {"files": [series.pattern for series in used]}
-    settings["variables"] = {variable: choice.column for variable, choice in chosen.items()}
+    settings["variables"] = {variable: _variable(choice) for variable, choice in chosen.items()}
     if all(series.block.time_unit in ("step", "row") for series in used):
         settings["units"] = {"time": "step"}
     given = {run for series in ensemble for run in series.files}
@@ -125,18 +134,30 @@ def _draft(name: str, ensemble: list[Series]) -> Draft:
         splits = any("*" in choice.column or choice.series.block.dimension for choice in chosen.values())
         settings["screen"] = {"drop": [f"{run}:*" if splits else run for run in others]}
 
-    first, problem, values = next(iter(chosen)), "", np.empty(0)
+    problem, samples = "", dict.fromkeys(chosen, np.empty(0))
     try:
         check_ensemble(settings)
         if (traces := sample_traces(settings)) is not None:
-            values = max((row[np.isfinite(row)] for row in traces[first].to_numpy()), key=len)
+            samples = {
+                key: max((row[np.isfinite(row)] for row in traces[key].to_numpy()), key=len) for key in chosen
+            }
     except InputError as error:
         problem = str(error)
-    fit = first_choice(first, values)
+    fit = first_choice(samples)
     settings["variables"] = {
-        fit.variable if key == first else key: one for key, one in settings["variables"].items()
+        fit.observed_as if key == fit.observe else key: one for key, one in settings["variables"].items()
     }
     return Draft(name, ensemble, settings, fit, problem)
+
+
+def _variable(choice: Choice) -> str | dict[str, Any]:
+    """Each atom of a dump is a replica, so a first look takes only some."""
+    block = choice.series.block
+    if block.size <= MOST_ATOMS_TAKEN:
+        return choice.column
+    with warnings.catch_warnings(action="ignore"):
+        ids = read(choice.series.sample, columns=[choice.column])[block.dimension].to_numpy()
+    return {"column": choice.column, "select": ids[:MOST_ATOMS_TAKEN].tolist()}
 
 
 def _ensemble_lines(draft: Draft) -> list[str]:
@@ -150,6 +171,8 @@ def _ensemble_lines(draft: Draft) -> list[str]:
         listed = ", ".join(columns[:MOST_COLUMNS_LISTED]) + ", ..." * (len(columns) > MOST_COLUMNS_LISTED)
         unused = f", not used; in {len(series.files)} run(s)" * (series.pattern not in settings["files"])
         lines += _comment(f"{series.pattern} ({series.block.attrs['format']}{unused}) has: {listed}")
+        if series.block.dimension and not unused:
+            lines += _comment(BY_ID.format(series.block.dimension.lower()))
     lines.append(f"    variables: {_yaml(settings['variables'])}  # our name: the file's column")
     if "units" in settings:
         lines += [*_comment(NO_CLOCK), f"    units: {_yaml(settings['units'])}"]
@@ -169,12 +192,11 @@ def _ensemble_lines(draft: Draft) -> list[str]:
 
 
 def _fit_lines(draft: Draft) -> list[str]:
-    observed, *others = draft.settings["variables"]
     lines = [f"  {_yaml(draft.name)}:", f"    ensemble: {_yaml(draft.name)}"]
     lines += _comment(f"A first guess: {draft.fit.why}. The models are {', '.join(BUILT_IN)}.")
-    lines += [f"    model: {draft.fit.model}", f"    observe: {observed}"]
-    if others and draft.fit.constants:
-        lines.append(f"    validate: {others[0]}  # predicted and scored, never fitted")
+    lines += [f"    model: {draft.fit.model}", f"    observe: {draft.fit.observed_as}"]
+    if draft.fit.validate:
+        lines.append(f"    validate: {draft.fit.validate}  # predicted and scored, never fitted")
     if draft.fit.constants:
         lines.append(
             f"    # constants: {draft.fit.constants}  # put in your own, to fix the velocity's scale"

@@ -31,8 +31,9 @@ class Series:
     pattern: str
     files: dict[str, str]
     """By run."""
+    sample: str
     block: BlockSummary
-    """The last block of one of them."""
+    """The last block of the file `sample`."""
 
 
 def survey(arguments: list[str]) -> list[list[Series]]:
@@ -101,11 +102,11 @@ def _series(files: list[str]) -> list[Series]:
         if len(members) < 2:
             continue
         sampled = list(members.values())[:: max(1, len(members) // FILES_SAMPLED)]
-        blocks = [block for file in sampled if (block := _last_block(file))]
-        kinds = [_kind(block) for block in blocks]
+        blocks = [(file, block) for file in sampled if (block := _last_block(file))]
+        kinds = [_kind(block) for _, block in blocks]
         usual = max(kinds, key=kinds.count, default=None)
         if usual and 2 * kinds.count(usual) > len(blocks):
-            found.append(Series(pattern, members, blocks[kinds.index(usual)]))
+            found.append(Series(pattern, members, *blocks[kinds.index(usual)]))
         elif blocks or ranks[pattern][1] == 0:
             continue
         left -= set(members.values())
@@ -117,7 +118,9 @@ def _series(files: list[str]) -> list[Series]:
     )
     # A file that only one of many runs has is no experiment of its own.
     lone = [file for file in files if file in left and not file.startswith(folders)]
-    return found + [Series(file, {ONLY_RUN: file}, block) for file in lone if (block := _last_block(file))]
+    return found + [
+        Series(file, {ONLY_RUN: file}, file, block) for file in lone if (block := _last_block(file))
+    ]
 
 
 def _placements(file: str) -> Iterator[tuple[str, str, str]]:

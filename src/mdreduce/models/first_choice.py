@@ -1,5 +1,6 @@
 """The model that `mdreduce init` starts a user with, from one look at a trace. It does not import JAX."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,24 +14,34 @@ PEAK_OVER_SIDES = 30
 
 class FirstChoice(NamedTuple):
     model: str
-    variable: str
-    """The name that the model needs the trace to have."""
     why: str
+    observe: str
+    observed_as: str
+    """The name that the model needs that variable to have."""
+    validate: str = ""
     constants: str = ""
     """An example of constants that help, as YAML."""
 
 
-def first_choice(variable: str, values: np.ndarray) -> FirstChoice:
-    """`values` is one run's finite values, evenly spaced; it is empty if the files are too large to try."""
-    if _rings(values):
-        name = (
-            variable if variable in ("energy", "velocity") else "energy" if values.min() >= 0 else "velocity"
+def first_choice(samples: Mapping[str, np.ndarray]) -> FirstChoice:
+    """`samples` has one run's finite values of each variable; they are empty if the files are too large."""
+    for variable, values in samples.items():
+        if _rings(values):
+            why = "it oscillates, so this fits one damped mode"
+            by_sign = "energy" if values.min() >= 0 else "velocity"
+            name = variable if variable in ("energy", "velocity") else by_sign
+            if name == "energy" and "velocity" in samples:
+                constants = "{mass: 1, shape: 1, probe_mass: 1}"
+                return FirstChoice("oscillator", why, variable, name, "velocity", constants)
+            return FirstChoice("oscillator", why, variable, name)
+    first = next(iter(samples))
+    if first == "velocity" and "markov" in BUILT_IN:
+        return FirstChoice(
+            "markov", "a velocity that does not ring gives a diffusion coefficient", first, first
         )
-        constants = "{mass: 1, shape: 1, probe_mass: 1}" if name == "energy" else ""
-        return FirstChoice("oscillator", name, "it oscillates, so this fits one damped mode", constants)
-    if variable == "velocity" and "markov" in BUILT_IN:
-        return FirstChoice("markov", variable, "a velocity that does not ring gives a diffusion coefficient")
-    return FirstChoice("relaxation", variable, "no oscillation was seen, so this fits an exponential decay")
+    return FirstChoice(
+        "relaxation", "no oscillation was seen, so this fits an exponential decay", first, first
+    )
 
 
 def _rings(values: np.ndarray) -> bool:

@@ -20,7 +20,9 @@ def prepare(workflow: Any) -> Plan:
         # Only the files given are read, so that a user's config inherits nothing from the example's.
         plan = Plan(load_study(given.configfiles or ["config.yaml"], given.config))
         if workflow.is_main_process:
-            _resume_by_default(workflow)
+            if hold("workflow", wait=False):
+                # No other call is alive, so Snakemake's locks are those of a killed one.
+                shutil.rmtree(".snakemake/locks", ignore_errors=True)
             if (check := plan.check()) and not check.run():
                 sys.exit(1)
         for task in plan.tasks.values():
@@ -29,16 +31,6 @@ def prepare(workflow: Any) -> Plan:
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     return plan
-
-
-def _resume_by_default(workflow: Any) -> None:
-    if workflow.execution_settings:
-        workflow.execution_settings.keep_going = True
-    if workflow.dag_settings:
-        workflow.dag_settings.force_incomplete = True
-    if hold("workflow", wait=False):
-        # No other call is alive, so Snakemake's locks are those of a killed one.
-        shutil.rmtree(".snakemake/locks", ignore_errors=True)
 
 
 def salvage(workflow: Any, plan: Plan) -> None:

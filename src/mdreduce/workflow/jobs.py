@@ -55,9 +55,8 @@ def screen(ensemble: str, batches: int, settings: dict[str, Any]) -> None:
     from mdreduce.ensemble import gather, open_traces, save_traces, screening
     from mdreduce.storage import write_table
 
-    with _under(f"ensembles.{ensemble}"):
-        traces = gather(open_traces(layout.BATCH.format(ensemble=ensemble, batch=i)) for i in range(batches))
-        verdicts = screening.screen(traces, **settings.get("screen", {}))
+    traces = gather(open_traces(layout.BATCH.format(ensemble=ensemble, batch=i)) for i in range(batches))
+    verdicts = screening.screen(traces, **settings.get("screen", {}))
     versions = {name: version(name) for name in ("mdreduce", "numpy", "xarray")}
     traces.attrs |= {"config": json.dumps(settings), "versions": json.dumps(versions)}
     save_traces(traces, layout.TRACES.format(ensemble=ensemble))
@@ -80,8 +79,7 @@ def fit(fit: str, ensembles: list[str], settings: dict[str, Any], seed: int, gpu
     screened = {name: _open_screened(name) for name in ensembles}
     traces = {name: pair[0] for name, pair in screened.items()}
     verdicts = {name: pair[1] for name, pair in screened.items()}
-    with _under(f"fits.{fit}"):
-        result = fitting.fit(traces, screening=verdicts, seed=seed, **settings)
+    result = fitting.fit(traces, screening=verdicts, seed=seed, **settings)
     result.save(layout.FIT.format(fit=fit))
     log.info("%s: %r", fit, result)
 

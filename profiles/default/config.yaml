@@ -1,0 +1,7 @@
+# Snakemake applies this to every call, because it lies beside the Snakefile.
+# One failed fit does not stop the others.
+keep-going: true
+# After a kill, the next call redoes what was cut short.
+rerun-incomplete: true
+scheduler: greedy
+quiet: [host, reason]

@@ -1,0 +1,157 @@
+"""`mdreduce inspect`, `init` and the arguments of `run`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_study import CHECKOUT, write_run
+
+import mdreduce
+from mdreduce.cli import main
+from mdreduce.commands import survey
+from mdreduce.commands.run import snakemake_arguments
+from mdreduce.config.study import load_study
+from mdreduce.ensemble.discovery import find_runs
+from mdreduce.models.first_choice import first_choice
+
+RUNS = CHECKOUT / "example" / "runs"
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    survey._last_block.cache_clear()
+
+
+def init(*arguments):
+    assert main(["init", *map(str, arguments)]) == 0
+    return load_study(["config.yaml"])
+
+
+def test_inspect_prints_what_the_config_needs(capsys):
+    assert main(["inspect", str(RUNS / "run_01/log.lammps.gz"), str(RUNS / "run_01/slabs.dat.gz")]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    for fact in (
+        "format lammps-log",
+        "block 0: 16 rows",
+        "block 1 (the default): 2001 rows, step 0 to 12000, time 15 to 135 tau",
+        "KinEng epsilon kinetic energy",
+        "v_ke_wave",
+        "2001 rows × 8",
+    ):
+        assert fact in printed
+
+
+@pytest.mark.parametrize("command", ["inspect", "init"])
+def test_a_missing_file_gets_one_line(command, capsys):
+    assert main([command, "absent.log"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "absent.log" in line
+    assert not Path("config.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[RUNS], [f"{RUNS}/*/*.gz"], [f"{RUNS}/{{run}}/*"], sorted(RUNS.glob("*/*")), sorted(RUNS.iterdir())],
+)
+def test_any_way_of_naming_the_example_gives_its_ring_down(arguments):
+    study = init(*arguments)
+    (ensemble,), (fit,) = study.ensembles.values(), study.fits.values()
+    assert ensemble.files == [f"{RUNS}/{{run}}/log.lammps.gz", f"{RUNS}/{{run}}/velocity.dat.gz"]
+    assert {name: one.column for name, one in ensemble.variables.items()} == {
+        "energy": "v_ke_wave",
+        "velocity": "v_vslab",
+    }
+    assert (fit.model, fit.observe, fit.validated) == ("oscillator", ["energy"], ["velocity"])
+
+
+@pytest.mark.parametrize(
+    ("layout", "patterns"),
+    [
+        ("{run}/e.csv", ["{run}/e.csv"]),
+        ("out/{run}/{run}.csv", ["out/{run}/{run}.csv"]),
+        ("{run}/md1/e.csv", ["{run}/md1/e.csv"]),
+        ("T300_{run}_v2.csv", ["T300_run{run}_v2.csv"]),
+        ("{other}/{run}/e.csv", ["T300/{run}/e.csv", "T400/{run}/e.csv"]),
+        ("{other}/{run}.csv", ["T300/{run}.csv", "T400/{run}.csv"]),
+        ("{run}/{other}.csv", ["{run}/T300.csv", "{run}/T400.csv"]),
+        ('my: "#1" [runs]/{run}/é.csv', ['my: "#1" [runs]/{run}/é.csv']),
+    ],
+)
+def test_replicas_are_told_from_conditions(layout, patterns):
+    for run in (1, 2, 10):
+        for other in ("T300", "T400"):
+            write_run(Path(layout.format(run=f"run{run}", other=other)), run)
+    study = init()
+    assert [ensemble.files for ensemble in study.ensembles.values()] == [[one] for one in patterns]
+    assert all(len(find_runs([one])) == 3 for one in patterns)
+    assert {fit.model for fit in study.fits.values()} == {"relaxation"}
+
+
+def test_runs_named_without_numbers_are_replicas():
+    for name in ("alpha", "beta"):
+        write_run(Path(f"{name}.csv"), 0)
+    assert init("alpha.csv", "beta.csv").ensembles["runs"].files == ["{run}.csv"]
+
+
+def test_runs_that_were_not_named_are_left_out():
+    for run in range(4):
+        write_run(Path(f"run_{run}/e.csv"), run)
+    assert init("run_0", "run_2").ensembles["runs"].screen.drop == ["run_1", "run_3"]
+
+
+def test_a_timestep_is_asked_for_and_never_guessed(capsys):
+    shutil.copy(RUNS / "run_01/velocity.dat.gz", ".")
+    ensemble = init("velocity.dat.gz").ensembles["runs"]
+    assert "timestep" in capsys.readouterr().out
+    time = mdreduce.load_ensemble(**ensemble.model_dump(exclude_unset=True))["time"]
+    assert (time.attrs["units"], time[-1]) == ("step", 12000)
+
+
+def test_numbered_columns_and_dumped_atoms_become_replicas():
+    np.savetxt("tagged.dat", np.c_[np.arange(9), np.eye(9, 4)], header="time vx1 vx2 vx3 vx4")
+    atoms = "".join(f"{atom} 1 0.5 {atom / 7}\n" for atom in range(101, 151))
+    frame = "ITEM: TIMESTEP\n{}\nITEM: NUMBER OF ATOMS\n50\nITEM: BOX BOUNDS pp pp pp\n0 1\n0 1\n0 1\n"
+    frame += f"ITEM: ATOMS id type x vx\n{atoms}"
+    Path("atoms.dump").write_text("".join(map(frame.format, range(3))))
+    for file, count in (("tagged.dat", 4), ("atoms.dump", 32)):
+        settings = init(file).ensembles["runs"].model_dump(exclude_unset=True)
+        assert mdreduce.load_ensemble(**settings)["velocity"].sizes["run"] == count
+        Path("config.yaml").unlink()
+
+
+def test_an_empty_folder_gets_a_template():
+    assert "{run}" in init().ensembles["runs"].files[0]
+
+
+@pytest.mark.parametrize("arguments", [["--example"], [str(RUNS)]])
+def test_init_replaces_nothing(arguments, capsys):
+    Path("config.yaml").write_text("mine")
+    assert main(["init", *arguments]) == 1
+    assert "already here" in capsys.readouterr().err
+    assert [path.read_text() for path in Path().iterdir()] == ["mine"]
+
+
+def test_ringing_is_told_from_noise_and_decay():
+    random, time = np.random.default_rng(0), np.linspace(0, 10, 1000)
+    for _ in range(20):
+        noise, decay = random.normal(0, 0.05, 1000), np.exp(-random.uniform(0.1, 0.6) * time)
+        assert first_choice({"x": decay * np.cos(random.uniform(5, 60) * time) + noise}).model == "oscillator"
+        for plain in (noise, decay, decay + noise, noise.cumsum()):
+            assert first_choice({"x": plain}).model == "relaxation"
+
+
+def test_run_adds_only_what_is_missing(monkeypatch):
+    monkeypatch.delenv("SNAKEMAKE_PROFILE", raising=False)
+    snakefile = ["--snakefile", str(CHECKOUT / "Snakefile")]
+    assert snakemake_arguments(["-n"]) == ["--cores", "all", *snakefile, "-n"]
+    assert snakemake_arguments(["-c2", "slurm"]) == [*snakefile, "-c2", "slurm"]
+    assert snakemake_arguments(["--profile=slurm"]) == [
+        *snakefile,
+        "--profile",
+        f"{CHECKOUT}/workflow/profiles/slurm",
+    ]
+    Path("slurm").mkdir()
+    Path("slurm/config.yaml").touch()
+    assert snakemake_arguments(["--profile", "slurm"]) == [*snakefile, "--profile", "slurm"]
