@@ -66,10 +66,8 @@ def compare_log_readers(path: Path, repeats: int) -> None:
             reader(str(path))
             best[name] = np.minimum(best[name], [time.perf_counter() - wall, time.process_time() - cpu])
     for name, (wall, cpu) in best.items():
-        wall_ratio, cpu_ratio = best[name] / best["mdreduce"]
-        print(
-            f"  {name:18} wall {1e3 * wall:7.1f} ms ({wall_ratio:.1f}x)  CPU {1e3 * cpu:7.1f} ms ({cpu_ratio:.1f}x)"
-        )
+        ratio = best[name] / best["mdreduce"]
+        print(f"  {name:18} wall {wall:.4f} s ({ratio[0]:.1f}x)  CPU {cpu:.4f} s ({ratio[1]:.1f}x)")
 
 
 def write_dump(path: Path, size: float) -> list[float]:

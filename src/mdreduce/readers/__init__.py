@@ -139,9 +139,10 @@ def _load(source: Source, format: str | None) -> tuple[list[Block], dict[str, An
         raise source.error("is empty.")
     format = format or _recognise(source)
     blocks = join(source, _module(format).segments(source))
-    blocks = [block for block in blocks if block.pieces[-1].segment.columns]
     if not blocks:
         raise source.error(f"has no complete data rows when read as {format}.")
+    if not (blocks := [block for block in blocks if block.pieces[-1].segment.columns]):
+        raise source.error("has a clock, but no column of numbers beside it.")
     return blocks, {"format": format, "source": str(source.path), "blocks": len(blocks)}
 
 

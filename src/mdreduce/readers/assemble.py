@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mdreduce.errors import suggest
-from mdreduce.readers.blocks import Block
+from mdreduce.readers.blocks import Block, rises
 from mdreduce.readers.segment import Column, wanted
 from mdreduce.readers.source import Source
 
@@ -25,24 +25,30 @@ def clock_of(block: Block) -> Clock:
     last = block.pieces[-1].segment
     time = None if last.time is None else block.gather("time")
     step = None if last.step is None else block.gather("step")
-    step = step.astype(np.int64) if step is not None and _rises(step) else None
-    if time is not None and _rises(time):
+    step = step.astype(np.int64) if step is not None and rises(step) else None
+    if time is not None and rises(time):
         return Clock(time, last.time_unit, step)
     if step is None:
         return Clock(np.arange(sum(len(piece.clock) for piece in block.pieces), dtype=float), "row")
-    note = "" if time is None else "the time column stands still or goes back, so rows are keyed on step"
+    note = "" if time is None else "time stands still, goes back or has gaps, so rows are keyed on step"
     if all("timestep" in segment.attrs for segment in block.segments):
         elapsed = _time_from_steps(block)
         if time is not None and np.isfinite(time[0]):
             elapsed += time[0] - elapsed[0]
         return Clock(elapsed, last.time_unit, step, note)
-    if time is not None and time[-1] > time[0] and (np.diff(time) >= 0).all():
-        return Clock(np.interp(step, step[[0, -1]], time[[0, -1]]), last.time_unit, step, note)
+    if time is not None and (repaired := _repaired(time, step)) is not None:
+        return Clock(repaired, last.time_unit, step, note)
     return Clock(step.astype(float), "step", step, note)
 
 
-def _rises(clock: np.ndarray) -> bool:
-    return bool(np.isfinite(clock).all() and (clock[1:] > clock[:-1]).all())
+def _repaired(time: np.ndarray, step: np.ndarray) -> np.ndarray | None:
+    """Times that are missing or rounded alike, from the steps; None if the rest do not rise."""
+    known = np.flatnonzero(np.isfinite(time))
+    if len(known) < 2 or time[known[0]] == time[known[-1]] or (np.diff(time[known]) < 0).any():
+        return None
+    known = known if rises(time[known]) else known[[0, -1]]
+    slope = np.ptp(time[known]) / np.ptp(step[known])
+    return slope * step + np.interp(step, step[known], time[known] - slope * step[known])
 
 
 def _time_from_steps(block: Block) -> np.ndarray:

@@ -75,6 +75,10 @@ def join(source: Source, segments: Iterable[Segment]) -> list[Block]:
     return blocks
 
 
+def rises(clock: np.ndarray) -> bool:
+    return bool((clock[1:] > clock[:-1]).all() and np.isfinite(clock).all())
+
+
 def _layout(segment: Segment) -> tuple[object, ...]:
     names = [(column.name, column.per_atom) for column in segment.columns]
     clocks = (segment.step is None, segment.time is None, segment.time is not None and segment.time_unit)
@@ -86,14 +90,14 @@ def _clock(segment: Segment) -> np.ndarray | None:
 
 
 def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
-    if (clock := _clock(segment)) is None:
-        clock = np.arange(len(segment.values), dtype=float)
-    elif not (np.isfinite(clock).all() and (clock[1:] > clock[:-1]).all() and _whole_steps(segment).all()):
+    clock = _clock(segment)
+    if clock is not None and not (rises(clock) and _whole_steps(segment).all()):
         if (falls := np.count_nonzero(clock[1:] < clock[:-1])) > max(1, 0.4 * (len(clock) - 1)):
             raise source.error(f"its clock goes back in {falls} of {len(clock)} rows. Sort the rows by time.")
         segment = _separate_ties(_without_strays(segment))
         clock = _clock(segment)
-        assert clock is not None
+    if clock is None:
+        clock = np.arange(len(segment.values), dtype=float)
     breaks = np.flatnonzero(clock[1:] <= clock[:-1]) + 1
     if len(breaks) > MOST_CLOCK_BREAKS:
         raise source.error(
@@ -107,7 +111,7 @@ def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
 def _whole_steps(segment: Segment) -> np.ndarray:
     if segment.step is None:
         return np.array(True)
-    return (segment.step == np.rint(segment.step)) & (segment.step > -LARGEST_STEP) & (segment.step < LARGEST_STEP)
+    return (segment.step == np.rint(segment.step)) & (np.abs(segment.step) < LARGEST_STEP)
 
 
 def _take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:

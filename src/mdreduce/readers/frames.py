@@ -14,6 +14,7 @@ class Frames:
 
     def __init__(self, source: Source, columns: list[Column], id_column: int | None) -> None:
         """Without an `id_column`, a line's id is its place in the frame."""
+        source.check_width(len(columns))
         self.source, self.columns, self.id_column = source, columns, id_column
         self.words: list[int] | None = None
         self.kept: list[int] = []
@@ -105,9 +106,9 @@ class Frames:
         return segment
 
     def _scatter(self, whole: np.ndarray, dimension: str) -> tuple[np.ndarray, np.ndarray]:
-        ids = np.zeros(0, np.int64)
-        for frame, own, _ in self._parsed:
-            ids = np.union1d(ids, own[whole[frame]])
+        seen = [own[whole[frame]] for frame, own, _ in self._parsed]
+        ids = np.unique(np.concatenate([np.zeros(0, np.int64), *seen]))
+        del seen
         shape = (int(whole.sum()), len(ids), len(self.kept))
         self.source.reserve(max(0, int(np.prod(shape)) - sum(part.size for *_, part in self._parsed)))
         values, row = np.empty(shape), np.cumsum(whole) - 1

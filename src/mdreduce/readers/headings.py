@@ -1,6 +1,7 @@
 """What a column's heading says: its unit, and whether it is a clock, the temperature or an energy."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from mdreduce.readers.segment import UNIT_SUFFIX, Column
@@ -37,7 +38,7 @@ SPELLINGS = {unit.casefold(): unit for unit in KNOWN_UNITS} | {
 }
 UNIT_WORD = re.compile(r"[^\W\d_]+|%")
 UNIT_FORM = re.compile(r"(1/)?u(\^-?\d)?( ?[/* ] ?u(\^-?\d)?)*")
-JOINED_UNIT = re.compile(r"(.+?)(?:_| */ *| in )(fs|ps|ns|us|K|eV|kJ/mol|kcal/mol)", re.IGNORECASE)
+JOINED_UNIT = re.compile(r"(.+?)(?:_| ?/ ?| in )(fs|ps|ns|us|K|eV|kJ/mol|kcal/mol)", re.IGNORECASE)
 PER_ATOM = re.compile(r"(/N|/atom|[ _]per[ _]atom)$", re.IGNORECASE)
 # By the letters of the name without its unit, in lower case.
 ROLES = {
@@ -54,16 +55,21 @@ TIME_NAMES_BY_RANK = ("(sim|simulation|md|v)?time", "|".join(TIME_UNITS[:4]), "t
 
 def unit_from(text: str) -> str:
     """`text` as a unit that pint parses, or "" if it is none."""
-    text = text.strip().replace("**", "^").replace("²", "^2").replace("³", "^3")
+    text = text.strip().replace("**", "^")
     text = re.sub(r"(?<=[^\W\d_])(?=-?\d)", "^", text)
-    words = [word.casefold() for word in UNIT_WORD.findall(text)]
-    units = [
-        SPELLINGS.get(word) or (len(word) > 4 and SPELLINGS.get(word.removesuffix("s"))) for word in words
-    ]
+    words = UNIT_WORD.findall(text)
+    units = [_spelled(word, alone=len(words) == 1) for word in words]
     if not (all(units) and UNIT_FORM.fullmatch(UNIT_WORD.sub("u", text))):
         return ""
-    spelled = iter(map(str, units))
+    spelled = iter(units)
     return re.sub(r" (\w+)\^-1$", r"/\1", UNIT_WORD.sub(lambda _: next(spelled), text))
+
+
+def _spelled(word: str, alone: bool) -> str:
+    if len(word) == 1 and word.isascii() and not alone and word not in (*KNOWN_UNITS, "A"):
+        return ""  # the k of "k J/mol" is no kelvin
+    word = word.casefold()
+    return SPELLINGS.get(word) or SPELLINGS.get(word.removesuffix("s") if len(word) > 4 else "", "")
 
 
 def column_from(heading: str) -> Column:
@@ -93,7 +99,7 @@ def _letters(name: str) -> str:
 
 def _split(heading: str) -> tuple[str, str, bool]:
     """The name, the unit, and whether the value is per atom."""
-    name, unit = heading.strip(), ""
+    name, unit = unicodedata.normalize("NFKC", heading).strip(), ""
     if suffix := UNIT_SUFFIX.search(name):
         name, unit = name[: suffix.start()], suffix[1]
     elif joined := JOINED_UNIT.fullmatch(name):

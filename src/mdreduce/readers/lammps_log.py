@@ -193,6 +193,10 @@ class Log:
             damaged=table.rows.damaged,
             clock_was_reset=setup.clock_was_reset,
         )
+        if not setup.command and setup.normalised is None and setup.units == "lj":
+            segment.notes.append(
+                "no commands are echoed, so energies are taken as per atom, the default in lj"
+            )
         self.found.append(segment)
         setup.finish_run()
 

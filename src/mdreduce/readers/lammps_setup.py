@@ -45,19 +45,8 @@ THERMOSTAT = re.compile(
     r"|nve/dotc/langevin|pimd.*|brownian.*"
 )
 INTEGRATOR = re.compile(r"nve(/(sphere|asphere|omp|kk|gpu|intel))*|rigid(/nve)?(/small)?")
-COMMANDS = (
-    "units",
-    "timestep",
-    "read_",
-    "echo",
-    "clear",
-    "thermo_",
-    "fix",
-    "unfix",
-    "pair_",
-    "reset_",
-    "run",
-    "min",
+COMMAND = re.compile(
+    r"units|timestep|create_box|read_|echo|clear|thermo_|(un)?fix|pair_style|reset_t|run|minimize"
 )
 SET_UP_LINE = re.compile(r"(Unit style|Time step) *: *(\S+)$")
 PERFORMANCE = re.compile(r"Performance: ([\d.]+) (tau|ns)/day,.* ([\d.]+) timesteps/s")
@@ -87,7 +76,7 @@ class Setup:
 
     @staticmethod
     def heeds(line: str) -> bool:
-        return line.startswith(COMMANDS)
+        return bool(COMMAND.match(line))
 
     def follow(self, line: str) -> None:
         """Take note of an echoed command or of a set-up message."""
@@ -100,7 +89,7 @@ class Setup:
             self.minimising = "minimization" in line
         elif line.startswith("LAMMPS ("):
             self._start_afresh()
-        elif "$" not in (command := line.partition("#")[0]):
+        elif self.heeds(line) and "$" not in (command := line.partition("#")[0]):
             # A command with variables is echoed again once they are substituted.
             self._follow_command(command.split())
 

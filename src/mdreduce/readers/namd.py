@@ -50,7 +50,7 @@ def segments(source: Source) -> Iterator[Segment]:
         elif line.startswith(STAGE_STARTS):
             stages.append((line, {}, []))
         elif line.startswith(("FATAL ERROR", "ERROR:")):
-            attrs["engine_error"] = line
+            attrs.setdefault("engine_error", line)
             source.note(f"NAMD reported {attrs['engine_error']}")
         elif found := TIMESTEP.match(line):
             settings["timestep"] = float(found[1])

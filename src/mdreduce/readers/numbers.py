@@ -108,7 +108,9 @@ class Rows:
     """Collects the lines of one table, and parses them in batches so that its text is never held whole."""
 
     def __init__(self, source: Source, width: int, words: Collection[int] = ()) -> None:
+        source.check_width(width)
         self.source, self.width, self.words = source, width, words
+        self.count = 0
         self.damaged: list[bytes] = []
         self._parsed: list[np.ndarray] = []
         self._waiting: list[bytes] = []
@@ -132,6 +134,7 @@ class Rows:
         values, others = parse_lines(text, self.width, self.words)
         self.source.reserve(values.size)
         self._parsed.append(values)
+        self.count += len(values)
         self.damaged += [line for line in others.values() if line.strip()]
 
 

@@ -11,7 +11,8 @@ HEADER = re.compile(rb'^#"(Progress \(%|Step"|Time \(ps|\w+ Energy \(kJ|Temperat
 
 
 def recognises(head: bytes) -> bool:
-    return bool(HEADER.search(head))
+    # A spreadsheet that saves the file again may quote the numbers too, and leave off the last newline.
+    return bool(HEADER.search(head)) and b'\n"' not in head
 
 
 def segments(source: Source) -> Iterator[Segment]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-UNIT_SUFFIX = re.compile(r"\s*[(\[]([^()\[\]]*[^\W\d][^()\[\]]*|%)[)\]]$")
+UNIT_SUFFIX = re.compile(r"\s{0,9}[(\[]([^()\[\]]{0,40}[^\W\d][^()\[\]]{0,40}|%)[)\]]$")
 
 
 class Column(NamedTuple):

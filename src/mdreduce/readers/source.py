@@ -19,7 +19,8 @@ import numpy as np
 from mdreduce.errors import InputError
 
 CHUNK_BYTES = 1 << 18  # stays in the processor's cache
-LONGEST_LINE = 16 << 20
+LONGEST_LINE = 4 << 20
+MOST_COLUMNS = 50_000
 MOST_VALUES = 250_000_000
 MOST_BYTES_HELD = 2 << 30
 MOST_EXPANSION = 200  # MD output compresses 3 to 20 times
@@ -64,6 +65,10 @@ class Source:
                 "Select fewer atoms or columns, or write output less often."
             )
 
+    def check_width(self, columns: int) -> None:
+        if columns > MOST_COLUMNS:
+            raise self.error(f"has more than the limit of {MOST_COLUMNS:,} columns.")
+
     @cached_property
     def head(self) -> bytes:
         """The start of the content, from which the format is recognised."""
@@ -89,17 +94,18 @@ class Source:
             # read1, unlike read, hands over what came before the break in a stream that was cut.
             while piece := stream.read1(CHUNK_BYTES):
                 total += len(piece)
-                if total > max(FREE_EXPANSION_BYTES, MOST_EXPANSION * consumed()):
+                pending += piece
+                if total <= MOST_EXPANSION * consumed():
+                    yield from _full_chunks(pending)
+                elif total > FREE_EXPANSION_BYTES:
+                    # Until now the data were held back, so that no time went on parsing them.
                     raise self.error(
                         f"expands more than the limit of {MOST_EXPANSION} times. "
                         "If it is real output, decompress it first."
                     )
-                pending += piece
-                if len(pending) >= CHUNK_BYTES:
-                    yield bytes(pending)
-                    pending.clear()
         except EOFError:
             self.note(COMPRESSION_CUT)
+        yield from _full_chunks(pending)
         yield bytes(pending)
 
     def chunks(self, unfinished_line_is_whole: bool = False) -> Iterator[bytes]:
@@ -174,12 +180,19 @@ def quote(line: bytes) -> str:
     return repr(" ".join(decode(line[:400]).split())[:60])
 
 
+def _full_chunks(pending: bytearray) -> Iterator[bytes]:
+    """Take them from the front of `pending`."""
+    while len(pending) >= CHUNK_BYTES:
+        yield bytes(pending[:CHUNK_BYTES])
+        del pending[:CHUNK_BYTES]
+
+
 def _with_newlines(text: bytes) -> bytes:
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
 
 def _only_numbers(chunk: bytes) -> bool:
-    """A shortcut past the search for text: a header or message has a letter beyond "e", or one of a few marks."""
+    """Saves the search for text: a header or message has a letter beyond "e" or one of a few marks."""
     if np.frombuffer(chunk, np.uint8).max() > ord("e") or TEXT_LINE.match(b"\n" + chunk[:100]):
         return False
     return not any(mark in chunk for mark in b"#:&")

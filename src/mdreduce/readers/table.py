@@ -10,7 +10,7 @@ import numpy as np
 from mdreduce.readers.headings import columns_from
 from mdreduce.readers.numbers import BATCH_BYTES, Rows
 from mdreduce.readers.segment import Column, Segment
-from mdreduce.readers.source import TEXT_LINE, Source, decode, quote
+from mdreduce.readers.source import MOST_COLUMNS, TEXT_LINE, Source, decode, quote
 from mdreduce.readers.table_layout import (
     BLANKS,
     COMMENT,
@@ -29,6 +29,7 @@ LONGEST_PREAMBLE = 10_000
 CELL_END = b"\x1f"
 EMPTY_ROW = re.compile(rb'\n[-=|+:,; \t"]++(?=\n)')
 COMMA_NUMBER = re.compile(rb"(?<![\d.,])[\d.]++,\d[\d.,]*+")
+ACCOUNTING_NEGATIVE = re.compile(rb'[,;\t]"?(\(\d++[.,]\d++\)|\d++[.,]\d++-)"?(?=[,;\t\n])')
 GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"
 
 
@@ -40,7 +41,7 @@ def segments(source: Source, written_by_engine: bool = False) -> Iterator[Segmen
     written_by_engine |= source.head.startswith(FIX_PRINT_TITLE.encode())
     text = source.whole(source.chunks(unfinished_line_is_whole=not written_by_engine))
     while text:
-        lines = _first_lines(text)
+        lines = _first_lines(source, text)
         layout = find_layout([decode(line).rstrip("\n") for line in lines])
         if layout is None:
             return
@@ -54,13 +55,20 @@ def _is_ignored(line: str) -> bool:
     return bool(COMMENT.match(line) or EMPTY_OR_RULE.fullmatch(line))
 
 
-def _first_lines(text: bytes) -> list[bytes]:
+def _first_lines(source: Source, text: bytes) -> list[bytes]:
     lines: list[bytes] = []
     rows = size = 0
     for line in islice(io.BytesIO(text), LONGEST_PREAMBLE):
         lines.append(line)
+        if len(line) > MOST_COLUMNS:
+            source.check_width(max(len(line.split()), *map(line.count, b",;|\t")))
         if not _is_ignored(decode(line)):
             rows, size = rows + 1, size + len(line)
+            if found := ACCOUNTING_NEGATIVE.search(line):
+                raise source.error(
+                    f"{source.locate(line[:-1])} has the number {decode(found[1])}. "
+                    "Write negative numbers with a leading minus sign."
+                )
         if rows >= SAMPLE_ROWS or (size > SAMPLE_BYTES and rows >= 5):
             break
     return lines
@@ -92,6 +100,8 @@ def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) 
     lines = io.BytesIO(_blank_separated(body, layout.separator))
     while batch := lines.read(BATCH_BYTES) + lines.readline():
         rows.add(batch)
+        if len(rows.damaged) > rows.count + LONGEST_PREAMBLE:
+            break
     values = rows.values()
     if len(rows.damaged) > len(values):
         raise source.error(
@@ -141,7 +151,7 @@ def _with_cell_ends(body: bytes, separator: str) -> bytes:
     """Unquoted and with CELL_END between cells, so that any comma left is part of a number."""
     body = EMPTY_ROW.sub(b"", body)
     if b"#" in body:
-        body = re.sub(rb" +# .*", b"", body)
+        body = re.sub(rb" # .*", b"", body)
     if b'"' in body:
         lines = (cells(decode(line), separator) for line in body.splitlines() if line.strip())
         return b"".join(CELL_END.join(cell.encode() for cell in line) + b"\n" for line in lines)
@@ -187,7 +197,7 @@ def _blank_separated(body: bytes, separator: str) -> bytes:
     body = b"\n" + body.replace(b"\t", b" ").replace(CELL_END + b" ", CELL_END)
     if b" " in body:
         body = re.sub(rb" (?<=\d )(?=\d{3}(?!\d))", b"", body)
-        body = re.sub(rb" ++(?=[\x1f\n])|(?<=[\x1f\n]) ++", b"", body).replace(b" ", b"~")
+        body = re.sub(rb"(?<! ) ++(?=[\x1f\n])|(?<=[\x1f\n]) ++", b"", body).replace(b" ", b"~")
     for before, after in [(CELL_END, CELL_END)] * 2 + [(b"\n", CELL_END), (CELL_END, b"\n")]:
         body = body.replace(before + after, before + b"nan" + after)
     return body.replace(CELL_END, b" ")

@@ -13,7 +13,7 @@ SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # the earlier wins a tie
 COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0|NUM!|VALUE!|REF!)|%|!|//)[#%!]*")
 EMPTY_OR_RULE = re.compile(r"[-=|+:,;\s\"]*")
 WRITTEN_NUMBER = re.compile(r"[-+−]?(\d{1,3}([,.' \xa0\u202f]\d{3})+|\d*)([.,]\d*)?([eE][-+−]?\d+)? ?%?")
-SPACED_HEADING = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^)\]]*[)\]])?')
+SPACED_HEADING = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^)\]]{0,40}[)\]])?')
 FIX_PRINT_TITLE = "# Fix print output"
 
 
@@ -34,9 +34,9 @@ class Layout:
 
 def cells(line: str, separator: str) -> list[str]:
     if '"' in line:
-        dialect = {"delimiter": separator, "skipinitialspace": True}
         try:
-            return [cell.strip() for cell in next(csv.reader([line.strip(" ")], **dialect))]  # type: ignore[arg-type]
+            row = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+            return [cell.strip() for cell in row]
         except csv.Error:
             return [line]
     return line.split() if separator == BLANKS else [cell.strip() for cell in line.split(separator)]
@@ -72,8 +72,10 @@ def find_layout(lines: list[str]) -> Layout | None:
 
 def _share_of_numbers(lines: list[str], separator: str) -> float:
     rows = [cells(line, separator) for line in lines]
-    if separator != BLANKS and 2 * sum(len(row) > 1 for row in rows) < max(1, len(rows)):
-        return -1
+    if separator != BLANKS:
+        rows = [row for row in rows if len(row) > 1]
+        if 2 * len(rows) < max(1, len(lines)):
+            return -1
     flags = [[is_numeric(cell) for cell in row[:50] if not is_missing(cell)] for row in rows]
     shares = sorted(sum(row) / len(row) for row in flags if any(row))
     return shares[len(shares) // 2] if shares else 0
