@@ -114,7 +114,7 @@ def _whole_steps(segment: Segment) -> np.ndarray:
     return (segment.step == np.rint(segment.step)) & (np.abs(segment.step) < LARGEST_STEP)
 
 
-def _take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:
+def take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:
     if keep.all():
         return segment
     step, time = (None if clock is None else clock[keep] for clock in (segment.step, segment.time))
@@ -130,7 +130,7 @@ def _without_strays(segment: Segment) -> Segment:
     rows = np.flatnonzero(keep)
     before, here, after = clock[rows[:-2]], clock[rows[1:-1]], clock[rows[2:]]
     keep[rows[1:-1]] = ~((here < before) & (before < after))
-    return _take(segment, keep, "dropped {} damaged row(s) whose step or time is missing or out of order")
+    return take(segment, keep, "dropped {} damaged row(s) whose step or time is missing or out of order")
 
 
 def _separate_ties(segment: Segment) -> Segment:
@@ -139,7 +139,7 @@ def _separate_ties(segment: Segment) -> Segment:
         return segment
     rows = segment.values.reshape(len(segment.time), -1)
     repeated = (np.diff(segment.time) == 0) & (rows[1:] == rows[:-1]).all(axis=1)
-    segment = _take(segment, np.append(~repeated, True))
+    segment = take(segment, np.append(~repeated, True))
     assert segment.time is not None
     time, gaps = segment.time.copy(), np.diff(segment.time)
     ties = np.count_nonzero(gaps == 0)

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from mdreduce.readers.blocks import take
 from mdreduce.readers.numbers import commonest_width, read_rows
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source
@@ -71,9 +74,12 @@ def segments(source: Source) -> Iterator[Segment]:
         segment = read_rows(
             source, [_column(name) for name in by_width[width]], body, attrs=attrs, time_unit="fs"
         )
-        if "Minimizing" in start or ("Running" not in start and _stands_still(segment)):
+        still = 0 if "Running" in start else _rows_at_rest(segment)
+        # Dynamics that start from rest have one such row too.
+        if still > 1 or "Minimizing" in start:
             minimised = True
-        else:
+            segment = take(segment, np.arange(len(segment.values)) >= still)
+        if len(segment.values):
             moved = True
             yield segment
     if minimised and not moved:
@@ -85,7 +91,8 @@ def _column(name: str) -> Column:
     return Column(name, unit, ROLES.get(name, ""))
 
 
-def _stands_still(segment: Segment) -> bool:
-    """The minimiser's rows look like any others, but have no kinetic energy."""
+def _rows_at_rest(segment: Segment) -> int:
+    """How many rows lead with no kinetic energy: the minimiser's, which otherwise look like any others."""
     kinetic = [column.role == "kinetic_energy" for column in segment.columns]
-    return any(kinetic) and not segment.values[:, kinetic].any()
+    moving = segment.values[:, kinetic].any(axis=1) | (not any(kinetic))
+    return int(np.argmax(np.append(moving, True)))
