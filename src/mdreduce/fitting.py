@@ -133,7 +133,7 @@ def fit(
         description,
         validation.prediction,
         groups | validation.groups,
-        {**validation.curves, **plan.curves},
+        {**validation.curves, **plan.curves, **model.curves(model.setting.runs, found.values)},
     )
 
 

@@ -30,7 +30,7 @@ class Fit:
     groups: dict[str, xr.Dataset]
     """ArviZ's groups, `values` (what each run was predicted with) and `scores` (of left-out data)."""
     curves: dict[str, xr.Dataset]
-    """Diagnostics, ready to draw: see `mdreduce.validation.curves`."""
+    """Diagnostics, ready to draw: see `mdreduce.curves`."""
 
     def __getitem__(self, parameter: str) -> pd.Series:
         return self.parameters.set_index("parameter").loc[parameter]

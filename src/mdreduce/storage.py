@@ -37,4 +37,4 @@ def write_table(table: pd.DataFrame, path: str | Path) -> None:
 def read_table(path: str | Path, text: list[str]) -> pd.DataFrame:
     """The table that `write_table` wrote. Columns named in `text` stay text, even "007" and "nan"."""
     unescape = dict.fromkeys(text, lambda cell: cell.removeprefix("'"))
-    return pd.read_csv(path, converters=unescape, float_precision="round_trip")
+    return pd.read_csv(path, converters=unescape)

@@ -30,10 +30,10 @@ def label(dimension: str, units: Mapping[str, str]) -> str:
     It is "" if the unit of one of the names is unknown, and "1" if everything cancels.
     """
     total: Counter[str] = Counter()
-    for name, power in _powers(dimension, names=list(units)).items():
+    for name, power in powers_of(dimension, names=list(units)).items():
         if not units.get(name):
             return ""
-        total.update({base: power * inner for base, inner in _powers(units[name], names=[]).items()})
+        total.update({base: power * inner for base, inner in powers_of(units[name], names=[]).items()})
     above = [_raised(base, power) for base, power in total.items() if power > 0]
     below = [_raised(base, -power) for base, power in total.items() if power < 0]
     numerator, denominator = "*".join(above) or "1", "*".join(below)
@@ -113,7 +113,7 @@ def _raised(base: str, power: float) -> str:
     return base if power == 1 else f"{base}^{power:g}"
 
 
-def _powers(expression: str, names: list[str]) -> Powers:
+def powers_of(expression: str, names: list[str]) -> Powers:
     """The power of each factor in a product. `names` may hold any character; so may a lone factor."""
     if not expression.strip():
         return {}

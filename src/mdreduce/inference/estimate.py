@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.inference.objective import Objective, Table, as_table
+from mdreduce.inference.objective import Objective, Problem, Table, as_table
 from mdreduce.inference.optimise import Optimum, minimise
 from mdreduce.inference.plan import Plan
 from mdreduce.inference.pool import Apart, Pooled, from_joint, from_scatter
@@ -58,7 +58,9 @@ class Estimate:
         """Where to start runs that were not fitted: at a typical run, but for what the model can guess."""
         model = self.objective.likelihood.model
         typical = {name: float(np.median(values)) for name, values in self.values.items()}
-        return as_table([model.complete({**typical, **model.guess(run)[0]}, run) for run in runs])
+        return as_table(
+            [model.complete({**typical, **model.guess(model.renamed(run))[0]}, run) for run in runs]
+        )
 
 
 def estimate(plan: Plan, settings: FitSettings, conditions: int, seed: int) -> Estimate:
@@ -86,13 +88,13 @@ def _per_run(objective: Objective, settings: FitSettings, roles: Sequence[str]) 
     return np.array([spec.role in roles for spec in coordinates.specs])
 
 
-def fit_apart(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray, among: int) -> Optimum:
-    problem = objective.apart(rows, starts, per_run, among)
-    return minimise(problem, problem.start)
+def _solve(problem: Problem, nearest: Table | None) -> Optimum:
+    closest = None if nearest is None else problem.objective.coordinates.vector(nearest)
+    return minimise(replace(problem, nearest=closest), problem.start)
 
 
 def _apart(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Estimate:
-    optimum = fit_apart(objective, rows, starts, per_run, len(rows.time))
+    optimum = _solve(objective.apart(rows, starts, per_run, len(rows.time)), nearest=starts)
     apart = Apart.of(optimum)
     return Estimate(
         objective, "scatter", per_run, optimum, apart, from_scatter(objective.coordinates, apart), apart.u
@@ -105,15 +107,14 @@ def _most_fit_alone(found: Estimate) -> bool:
     return bool(np.mean(found.apart.converged & identified) >= LEAST_SHARE_FITTED_ALONE)
 
 
-def fit_together(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Optimum:
+def _joined(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Problem:
     # From the most typical run: medians taken one by one could combine values that no run has, as with angles.
     u = objective.coordinates.vector(starts)[:, ~per_run]
     deviations = np.abs(u - np.median(u, axis=0))
     typical = np.sum(deviations / (np.median(deviations, axis=0) + 1e-12), axis=1).argmin()
     common = [name for name, own in zip(objective.coordinates.names, per_run, strict=True) if not own]
     starts = {**starts, **{name: np.full(len(u), starts[name][typical]) for name in common}}
-    problem = objective.together(rows, starts, per_run)
-    return minimise(problem, problem.start)
+    return objective.together(rows, starts, per_run)
 
 
 def _together(
@@ -123,10 +124,12 @@ def _together(
     per_run: np.ndarray,
     scheme: Literal["jackknife", "shared"],
 ) -> Estimate:
-    optimum = fit_together(objective, rows, starts, per_run)
+    optimum = _solve(_joined(objective, rows, starts, per_run), nearest=starts)
     u = optimum.u[0]
     # Each run alone as well: their scatter shows whether the likelihood's own error bars are true.
-    alone = fit_apart(objective, rows, {**starts, **objective.coordinates.values(u)}, per_run, len(u))
+    alone = _solve(
+        objective.apart(rows, {**starts, **objective.coordinates.values(u)}, per_run, len(u)), nearest=starts
+    )
     return Estimate(
         objective, scheme, per_run, optimum, Apart.of(alone), from_joint(optimum, scheme == "jackknife"), u
     )
@@ -158,13 +161,20 @@ def with_other_runs(found: Estimate, others: Sequence[Trace]) -> Pooled:
     kept = [index for index, run in enumerate(likelihood.model.setting.runs) if run.name not in replaced]
     starts = found.starts_for(others)
     if found.scheme == "scatter":
-        alone = Apart.of(fit_apart(objective, likelihood.rows(others), starts, found.per_run, len(found.u)))
+        alone = Apart.of(
+            _solve(
+                objective.apart(likelihood.rows(others), starts, found.per_run, len(found.u)), nearest=None
+            )
+        )
         merged = Apart(
             *(np.concatenate([old[kept], new]) for old, new in zip(found.apart, alone, strict=True))
         )
         return from_scatter(objective.coordinates, merged)
-    runs = [*(likelihood.model.setting.runs[index] for index in kept), *others]
-    starts = {name: np.r_[found.values[name][kept], values] for name, values in starts.items()}
-    return from_joint(
-        fit_together(objective, likelihood.rows(runs), starts, found.per_run), found.scheme == "jackknife"
-    )
+    rows = likelihood.rows([*(likelihood.model.setting.runs[index] for index in kept), *others])
+
+    def after(fitted: Table) -> Table:
+        return {name: np.r_[fitted[name][kept], starts[name]] for name in fitted}
+
+    nearest = after(objective.coordinates.values(found.optimum.problem.nearest))
+    optimum = _solve(_joined(objective, rows, after(found.values), found.per_run), nearest)
+    return from_joint(optimum, found.scheme == "jackknife")

@@ -55,7 +55,12 @@ class Objective:
         self._precision = self.coordinates.mask(regularised) / vagueness**2
         self.shape = rows.time.shape
         self.gradient = Batched(jax.value_and_grad(self.cost, 1), *self.shape)
-        self.anchor = Batched(lambda case, u: likelihood.anchor(self.values(case, u), case.rows), *self.shape)
+        self.anchor = Batched(
+            lambda case, u, nearest: likelihood.anchor(
+                self.values(case, u), self.values(case, nearest), case.rows
+            ),
+            *self.shape,
+        )
 
     def values(self, case: Case, u: Any) -> dict[str, Any]:
         return {**case.held, **self.coordinates.values(u, jnp)}
@@ -106,6 +111,8 @@ class Problem:
     """The coordinates with one value in each fit."""
     own: np.ndarray
     """The coordinates with one value in each run."""
+    nearest: np.ndarray | None = None
+    """(R, P), what fits each run most closely. If unknown, the current point stands in."""
 
     @property
     def start(self) -> np.ndarray:
@@ -118,8 +125,10 @@ class Problem:
         """Each case must be a member exactly once, in order."""
         if not self.objective.likelihood.anchored:
             return self
-        loose = self.cases._replace(anchor=())
-        anchor = self.objective.anchor(loose, self.members.ravel(), u.reshape(-1, u.shape[-1]))
+        loose, flat = self.cases._replace(anchor=()), u.reshape(-1, u.shape[-1])
+        anchor = self.objective.anchor(
+            loose, self.members.ravel(), flat, flat if self.nearest is None else self.nearest
+        )
         return replace(self, cases=loose._replace(anchor=anchor))
 
     def evaluate(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

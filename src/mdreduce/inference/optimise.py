@@ -13,10 +13,10 @@ from mdreduce.inference.objective import Problem
 TOLERANCE = 1e-3
 GOOD_ENOUGH = 0.05
 ROUNDS = 10
-ANCHORED_ROUNDS = 4
+ANCHORED_ROUNDS = 2
 ITERATIONS = 25
 BACKTRACKS = 12
-# No coordinate moves further in one step, so a poor start cannot jump to another basin.
+# No parameter changes by more e-folds, or times its size, in one step, so a poor start cannot jump to another basin.
 LONGEST_MOVE = 1.5
 
 _LBFGS = optax.scale_by_lbfgs(scale_init_precond=False)
@@ -34,7 +34,7 @@ class Optimum(NamedTuple):
 def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
     """The optimum from u. If `rough`, it is wanted as a start only, and its curvature is not kept exact."""
     tolerance = GOOD_ENOUGH if rough else TOLERANCE
-    anchored_rounds = (1 if rough else ANCHORED_ROUNDS) * problem.objective.likelihood.anchored
+    anchored_rounds = ANCHORED_ROUNDS * problem.objective.likelihood.anchored
     u, hessian = u.copy(), np.zeros((*u.shape, u.shape[-1]))
     stuck = np.zeros(len(u), bool)
     for index in range(ROUNDS // (1 + rough)):
@@ -77,6 +77,7 @@ def _descend(
     u, cost, gradient = u.copy(), cost.copy(), gradient.copy()
     slope = whitening.slope(problem, gradient)
     z, running, state = np.zeros_like(slope), np.ones(len(u), bool), None
+    unbounded = np.array([axis.lower == -np.inf for axis in problem.objective.coordinates.axes])
     for _ in range(ITERATIONS):
         direction, state = _directions(slope, z, state)
         descent = np.sum(direction * slope, axis=1)
@@ -84,7 +85,8 @@ def _descend(
         if not running.any():
             break
         move = whitening.moved(problem, np.zeros_like(u), np.where(running[:, None], direction, 0))
-        length = LONGEST_MOVE / np.maximum(np.abs(move).max(axis=(1, 2)), LONGEST_MOVE)
+        reach = np.abs(move) / np.where(unbounded, np.maximum(np.abs(u), 1), 1)
+        length = LONGEST_MOVE / np.maximum(reach.max(axis=(1, 2)), LONGEST_MOVE)
         trying = np.flatnonzero(running)
         for _ in range(BACKTRACKS):
             trial = u[trying] + length[trying, None, None] * move[trying]

@@ -31,7 +31,7 @@ def best_starts(
     owner = np.repeat(np.arange(len(runs)), [len(points) for points in candidates])
     starts = as_table([point for points in candidates for point in points])
     rows = likelihood.rows([runs[index] for index in owner])
-    objective = Objective(likelihood, rows, starts, priors={}, regularised=likelihood.free)
+    objective = Objective(likelihood, rows, starts, priors={}, regularised=list(likelihood.own))
     problem = objective.apart(rows, starts)
     optimum = minimise(problem, problem.start, rough=True)
     order = np.lexsort((optimum.cost, owner))

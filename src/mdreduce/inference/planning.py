@@ -19,7 +19,7 @@ def check_names(model: Model, influence: Influence, settings: FitSettings) -> No
     likelihood = draft_trajectory(model, influence, settings)
     declared, free = likelihood.parameters, likelihood.free
     named = {
-        "constants": settings.constants,
+        "constants": model.setting.constants,
         "start": settings.start,
         "priors": settings.priors,
         "per_run": settings.per_run or [],

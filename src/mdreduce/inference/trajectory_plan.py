@@ -40,6 +40,7 @@ LEAST_SIGNAL = 20
 def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -> Plan:
     runs = model.setting.runs
     errors, kernels = _error_model(influence, settings)
+    model.choose_solver()
     squares = LeastSquares(model, influence)
     starts, cost = best_starts(
         squares, runs, [[model.complete(g, run) for g in model.guess(run)] for run in runs]
@@ -50,7 +51,7 @@ def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -
             "value. Check its equations and constants, and give values of the right size under `start`."
         )
     residuals = _residuals(squares, starts)
-    named = {*settings.constants, *settings.start, *settings.priors, *(settings.per_run or ())}
+    named = {*model.setting.constants, *settings.start, *settings.priors, *(settings.per_run or ())}
     if (settings.errors, errors, settings.kernel) == ("auto", "gp", []) and named <= set(model.parameters):
         kernels = _choose_kernels(squares, residuals)
         errors = "gp" if kernels else "gaussian"

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.likelihoods.elementary import LOG_TWO_PI, log
+from mdreduce.elementary import LOG_TWO_PI, log
 from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
 from mdreduce.likelihoods.student import student
 

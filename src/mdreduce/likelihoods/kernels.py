@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.likelihoods.elementary import cos_sin, cosh_sinhc, polynomial
+from mdreduce.elementary import cos_sin, cosh_sinhc, polynomial
 from mdreduce.likelihoods.statespace import StateSpace
 
 # After this many decay times nothing is left, and no power of it overflows.

@@ -94,8 +94,8 @@ class Likelihood(ABC):
     def rows(self, runs: Sequence[Trace]) -> Rows:
         return pack([self.thin(run) for run in runs], self.observed, self._length)
 
-    def anchor(self, p: Values, rows: Rows) -> Any:
-        """What is held at its value for p during one round of optimisation."""
+    def anchor(self, p: Values, nearest: Values, rows: Rows) -> Any:
+        """What is held still during one round of optimisation from p. `nearest` fits this run most closely."""
         return ()
 
     @abstractmethod

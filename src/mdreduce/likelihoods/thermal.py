@@ -16,7 +16,7 @@ from jax import Array
 
 from mdreduce.likelihoods.protocol import Prediction, Rows
 from mdreduce.likelihoods.statespace import StateSpace, combine
-from mdreduce.models.linear import discretise
+from mdreduce.models.linear import discretise, times
 from mdreduce.models.protocol import Model, Values
 
 SUBSTEPS = 4
@@ -38,7 +38,11 @@ class Linearised(NamedTuple):
         return jnp.sum(self.curvature * self.covariance[:, None], axis=(2, 3)) / 2
 
 
-def linearise(model: Model, p: Values, rows: Rows, variables: Sequence[str]) -> Linearised:
+def linearise(
+    model: Model, p: Values, rows: Rows, variables: Sequence[str], about: Array | None = None
+) -> Linearised:
+    """The observables are expanded `about` the states (N, n), which are by default the solution for p."""
+
     def step(t: Array, x: Array, gap: Array) -> tuple[Array, Array]:
         kick = jnp.asarray(model.diffusion(t, x, p))
         return discretise(jax.jacfwd(model.rate, 1)(t, x, p), kick @ kick.T, gap)
@@ -57,7 +61,7 @@ def linearise(model: Model, p: Values, rows: Rows, variables: Sequence[str]) -> 
         transition, process = jax.vmap(_compose)(*steps)
 
     def gain(covariance: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        covariance = row[0] @ covariance @ row[0].T + row[1]
+        covariance = times(times(row[0], covariance), row[0].T) + row[1]
         return covariance, covariance
 
     def seen(t: Array, x: Array) -> Array:
@@ -65,7 +69,8 @@ def linearise(model: Model, p: Values, rows: Rows, variables: Sequence[str]) -> 
 
     covariance = jax.lax.scan(gain, jnp.zeros_like(process[0]), (transition, process))[1]
     path, slope, curvature = (
-        jax.vmap(function)(time, states) for function in (seen, jax.jacfwd(seen, 1), jax.hessian(seen, 1))
+        jax.vmap(function)(time, states if about is None else about)
+        for function in (seen, jax.jacfwd(seen, 1), jax.hessian(seen, 1))
     )
     return Linearised(path, transition, process, covariance, slope, curvature)
 
@@ -73,7 +78,7 @@ def linearise(model: Model, p: Values, rows: Rows, variables: Sequence[str]) -> 
 def _compose(transitions: Array, processes: Array) -> tuple[Array, Array]:
     transition, process = transitions[0], processes[0]
     for later, gained in zip(transitions[1:], processes[1:], strict=True):
-        transition, process = later @ transition, later @ process @ later.T + gained
+        transition, process = times(later, transition), times(times(later, process), later.T) + gained
     return transition, process
 
 
@@ -108,7 +113,7 @@ def thermal_prediction(motion: Linearised, key: Array) -> Prediction:
     variance += jnp.einsum("nkij,nkji->nk", bent, bent) / 2
 
     def move(deviation: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        deviation = row[0] @ deviation + row[1]
+        deviation = jnp.sum(row[0] * deviation, axis=1) + row[1]
         return deviation, deviation
 
     # Relative to its diagonal, so that a singular covariance in any units still has a factor.

@@ -100,6 +100,9 @@ class Thermal(Trajectory):
 
     Inside the covariance, the parameters of the path are held at their values from the round before. If they
     moved, the fit would bend them to suit the noise, which is not Gaussian, at the cost of the mean.
+
+    The observables are expanded about the run's least-squares path, which is the nearest to its true one.
+    Expanded about the path being fitted, they would seem to say more about it than they do.
     """
 
     anchored = True
@@ -111,27 +114,34 @@ class Thermal(Trajectory):
     def _noise_is_fitted(self) -> bool:
         return bool((self.influence.diffusion or set()) & set(self.free) - self.path_needs)
 
-    def _fluctuations(self, p: Values, rows: Rows) -> tuple[StateSpace, Array]:
-        motion = linearise(self.model, p, rows, self.observed)
+    def _fluctuations(self, p: Values, rows: Rows, about: Array) -> tuple[StateSpace, Array]:
+        motion = linearise(self.model, p, rows, self.observed, about)
         curved = any(self.model.observable_for(name) in self.influence.curved for name in self.observed)
         return thermal_system(motion, self.model.parts, curved), motion.shift
 
-    def anchor(self, p: Values, rows: Rows) -> Any:
-        return (
-            {name: p[name] for name in self.path_needs}
-            if self._noise_is_fitted
-            else self._fluctuations(p, rows)
-        )
+    def anchor(self, p: Values, nearest: Values, rows: Rows) -> Any:
+        about = self.model.solve(rows.time, nearest)
+        if self._noise_is_fitted:
+            return about, {name: p[name] for name in self.path_needs}
+        return about, self._fluctuations(p, rows, about)
 
     def _arguments(self, p: Values, rows: Rows, anchor: Any) -> tuple[StateSpace, Array, Array]:
-        thermal, shift = self._fluctuations({**p, **anchor}, rows) if self._noise_is_fitted else anchor
+        about, held = anchor
+        thermal, shift = self._fluctuations({**p, **held}, rows, about) if self._noise_is_fitted else held
+        seen, change = jax.jvp(
+            lambda states: jax.vmap(lambda t, x: self.model.measure(t, x, p, self.observed))(
+                rows.time, states
+            ),
+            (about,),
+            (self.model.solve(rows.time, p) - about,),
+        )
         systems = [thermal]
         for error, seen_in in zip(self.errors, jnp.eye(len(self.errors)), strict=True):
             system = error.system(p, rows.gaps, p[error.name("scale")] ** 2)
             systems.append(
                 system._replace(loading=system.loading * seen_in[:, None], noise=system.noise * seen_in)
             )
-        return combine(*systems), self.residual(p, rows) - shift, rows.present
+        return combine(*systems), rows.values - seen - change - shift, rows.present
 
     def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
         return gaussian_nll(*self._arguments(p, rows, anchor))

@@ -18,18 +18,18 @@ def discretise(rates: Array, spread: Array, gap: ArrayLike) -> tuple[Array, Arra
     step = gap / 2**DOUBLINGS
     small, gain = rates * step, spread * step
     # The transition less the identity, whose digits would be lost in the sum.
-    change = small + _times(small, small) / 2
-    covariance = gain + (_times(small, gain) + _times(gain, small.T)) / 2
+    change = small + times(small, small) / 2
+    covariance = gain + (times(small, gain) + times(gain, small.T)) / 2
 
     def double(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         change, covariance = state
-        carried = covariance + _times(change, covariance)
-        return (2 * change + _times(change, change), covariance + carried + _times(carried, change.T)), None
+        carried = covariance + times(change, covariance)
+        return (2 * change + times(change, change), covariance + carried + times(carried, change.T)), None
 
     (change, covariance), _ = jax.lax.scan(double, (change, covariance), length=DOUBLINGS)
     return jnp.eye(len(rates)) + change, (covariance + covariance.T) / 2
 
 
-def _times(left: Array, right: Array) -> Array:
-    # For tiny matrices under vmap, a fused sum is much faster than a batched dot.
+def times(left: Array, right: Array) -> Array:
+    """left @ right. For tiny matrices in a loop or under vmap, a fused sum is much faster than a dot."""
     return jnp.sum(left[:, :, None] * right[None], axis=1)

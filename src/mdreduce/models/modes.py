@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mdreduce.elementary import cos_sin
 from mdreduce.models.protocol import Model, Parameter, Values
 from mdreduce.models.setting import Trace
 
@@ -20,7 +21,7 @@ MASS = "energy/velocity^2"
 def free_motion(t: Any, omega: Any, rate: Any, amplitude: Any, phase: Any, xp: ModuleType = jnp) -> tuple:
     """(v, w) with v = amplitude·e^(−rate·t)·cos(omega·t + phase)."""
     envelope, angle = amplitude * xp.exp(-rate * t), omega * t + phase
-    cosine, sine = xp.cos(angle), xp.sin(angle)
+    cosine, sine = cos_sin(angle) if xp is jnp else (np.cos(angle), np.sin(angle))
     return envelope * cosine, envelope * (omega * sine - rate * cosine) / xp.hypot(omega, rate)
 
 

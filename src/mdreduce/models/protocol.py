@@ -8,6 +8,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -68,7 +69,10 @@ class Model:
         thermal_energy = Parameter("energy", minimum=0, role="background")
         self.parameters = {**self.parameters, "kT": self.parameters.get("kT", thermal_energy)}
         if len(self.observables) == 1:
-            self.setting = _with_alias(setting, *self.observables)
+            unit = {self.observables[0]: setting.units.get(setting.observed[0], "")}
+            self.setting = replace(
+                setting, runs=[self.renamed(run) for run in setting.runs], units={**setting.units, **unit}
+            )
 
     def prepare(self) -> None:
         """Set `parameters` and the other attributes from `self.options` and `self.setting`."""
@@ -102,6 +106,12 @@ class Model:
 
         return integrate(self, time, p)
 
+    def choose_solver(self) -> None:
+        if self.stiff is None and type(self).solve is Model.solve:
+            from mdreduce.models.solve import is_stiff
+
+            self.stiff = is_stiff(self)
+
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
         """Places to start the search, each naming some of the parameters. By default, a scatter of them."""
         blind = [
@@ -132,6 +142,10 @@ class Model:
         """Take from the start of a validated trace what the fitted ones cannot show, and say what that was."""
         return p, ""
 
+    def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:
+        """The model's own figures (see `mdreduce.curves`), given each parameter's value in each run."""
+        return {}
+
     @cached_property
     def observables(self) -> list[str]:
         p = dict.fromkeys(self.parameters, 1.0)
@@ -140,6 +154,11 @@ class Model:
     def observable_for(self, variable: str) -> str:
         """A model with one observable accepts any name for it."""
         return self.observables[0] if len(self.observables) == 1 else variable
+
+    def renamed(self, run: Trace) -> Trace:
+        """The run, with the observed variable also under the model's own name for it."""
+        variable = self.setting.observed[0]
+        return run._replace(values={**run.values, self.observable_for(variable): run.values[variable]})
 
     def state(self, p: Values) -> Array:
         return jnp.atleast_1d(jnp.asarray(self.initial(p), float))
@@ -196,10 +215,3 @@ class Model:
         """The parameters that need no fitting."""
         measured = all(np.isfinite(run.kT) for run in self.setting.runs)
         return set(self.constants) | ({"kT"} if measured else set())
-
-
-def _with_alias(setting: Setting, observable: str) -> Setting:
-    """The setting with the observed variable also under the name that the model's dimensions use."""
-    variable = setting.observed[0]
-    runs = [run._replace(values={**run.values, observable: run.values[variable]}) for run in setting.runs]
-    return replace(setting, runs=runs, units={**setting.units, observable: setting.units.get(variable, "")})

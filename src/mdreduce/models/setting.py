@@ -58,5 +58,5 @@ class Setting:
 
     def size_of(self, dimension: str) -> float:
         """The size that the data suggest for a quantity of this dimension, such as "energy/time"."""
-        powers = units._powers(dimension, list(self.sizes))
+        powers = units.powers_of(dimension, list(self.sizes))
         return float(np.prod([self.sizes.get(name, 1.0) ** power for name, power in powers.items()]))

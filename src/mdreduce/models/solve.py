@@ -18,9 +18,6 @@ MOST_STEPS = 50_000
 
 def integrate(model: Model, time: Array, p: Values) -> Array:
     """The states (rows, n) at rising times from 0 on; NaN if the solver gives up."""
-    if model.stiff is None:
-        with jax.ensure_compile_time_eval():
-            model.stiff = _is_stiff(model)
     return _differentiable(model, time, {name: jnp.asarray(value, float) for name, value in p.items()})
 
 
@@ -56,7 +53,7 @@ def _state_size(model: Model, start: Array, p: Values, duration: float) -> Array
     return jnp.where(size > 0, size, jnp.where(size.max() > 0, size.max(), 1.0))
 
 
-def _is_stiff(model: Model) -> bool:
+def is_stiff(model: Model) -> bool:
     """Whether stability, not accuracy, would set an explicit solver's steps from the first guess."""
     run = model.setting.runs[0]
     p = model.complete(model.guess(run)[0], run)

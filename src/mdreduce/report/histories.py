@@ -7,13 +7,13 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
+from mdreduce.curves import Axis
 from mdreduce.ensemble import run_times
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
 from mdreduce.report.wording import counted, fixed, run_text, shortened
 from mdreduce.results import Fit
-from mdreduce.validation.curves import Axis
 
 SUFFIXES = ("_md", "", "_lower", "_upper")
 MOST_ENSEMBLES = 4

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from mdreduce.curves import Axis
 from mdreduce.report.estimates import forest
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
-from mdreduce.validation.curves import Axis
 
 # Column: its axis, the column of its standard error, and the value to mark.
 PANELS = {

@@ -10,6 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from mdreduce.curves import Axis
 from mdreduce.ensemble import run_times
 from mdreduce.report.album import save_figures
 from mdreduce.report.paths import without_absolute_paths
@@ -17,7 +18,6 @@ from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import CONTRAST, MODEL, Style, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
 from mdreduce.report.wording import counted, number, run_text, shortened, with_symbols
-from mdreduce.validation.curves import Axis
 
 PAST_TENSE = {"keep": "kept", "trim": "trimmed", "drop": "dropped"}
 MOST_PANELS = 12

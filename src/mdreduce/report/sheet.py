@@ -16,9 +16,9 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import ScaledTranslation
 
+from mdreduce.curves import Axis
 from mdreduce.report.ticks import linear_ticks, log_ticks
 from mdreduce.report.wording import power_of_ten, row_names, shortened, unit_text
-from mdreduce.validation.curves import Axis
 
 POINT = 1 / 72
 # In font sizes.

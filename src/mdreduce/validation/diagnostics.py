@@ -8,10 +8,10 @@ from scipy import fft
 from scipy.special import ndtr, ndtri
 
 from mdreduce import units as unit_algebra
+from mdreduce.curves import Axis, Line, curve
 from mdreduce.inference.batches import Batched
 from mdreduce.inference.estimate import Estimate
 from mdreduce.series import autocorrelation
-from mdreduce.validation.curves import Axis, Line, curve
 from mdreduce.validation.predict import Predicted
 
 MOST_RUNS = 64
