@@ -1,0 +1,1 @@
+"""Draw runs from a model or a fit."""
