@@ -14,6 +14,7 @@ _HOMES = {
     "load_fit": "results",
     "Model": "models.protocol",
     "Parameter": "models.protocol",
+    "Metriplectic": "models.metriplectic",
 }
 __all__ = list(_HOMES)
 
