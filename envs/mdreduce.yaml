@@ -1,24 +1,25 @@
-# The libraries that jobs use under `--sdm conda`. They take mdreduce from the copy that started the workflow.
+# The environment of jobs under `--sdm conda`, at the versions that requirements.txt pins for this Python.
+# They take mdreduce itself from the copy that started the workflow.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
-  - python >=3.11
-  - diffrax >=0.7
-  - equinox >=0.13
-  - jax >=0.10
-  - jinja2 >=3.1
-  - matplotlib-base >=3.10
-  - netcdf4 >=1.7
-  - numpy >=2.0
-  - numpyro >=0.20
-  - optax >=0.2.5
-  - pandas >=2.2
-  - pint >=0.24
-  - polars >=1.20
-  - pydantic >=2.11
-  - pyedr >=0.8
-  - pyyaml >=6.0
-  - scipy >=1.13
-  - tqdm >=4.66
-  - xarray >=2025.1
+  - python =3.11
+  - pip
+  - pip:
+      - diffrax==0.7.2
+      - equinox==0.13.8
+      - jax==0.10.2
+      - jinja2==3.1.6
+      - matplotlib==3.11.2
+      - netcdf4==1.7.6
+      - numpy==2.4.6
+      - numpyro==0.22.0
+      - optax==0.2.9
+      - pandas==3.1.2
+      - pint==0.25.3
+      - pydantic==2.14.4
+      - pysimdjson==7.0.2
+      - pyyaml==6.0.5
+      - scipy==1.17.1
+      - tqdm==4.70.2
+      - xarray==2026.9.0

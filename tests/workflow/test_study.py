@@ -1,12 +1,12 @@
 """config.yaml as people write and save it."""
 
-import re
 import tomllib
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 from small_study import CHECKOUT, CONFIG
 
 from mdreduce import InputError
@@ -101,10 +101,16 @@ def test_the_reference_matches_the_schema():
     assert page == updated(page), "run `make docs`"
 
 
-def test_the_conda_environment_has_the_package_s_dependencies():
+def test_the_conda_environment_has_the_pins_of_the_package_s_dependencies():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    conda = yaml.safe_load((CHECKOUT / "envs/mdreduce.yaml").read_text())["dependencies"]
-    wanted = {line for line in project["dependencies"] if not line.startswith("snakemake")}
-    assert {re.sub(r"-base| ", "", line) for line in conda} == wanted | {
-        f"python{project['requires-python']}"
+    used_by_jobs = {
+        Requirement(line).name for line in project["dependencies"] if not line.startswith("snakemake")
     }
+    pins = map(Requirement, (CHECKOUT / "envs/requirements.txt").read_text().splitlines())
+    for_its_python = [
+        pin for pin in pins if not pin.marker or pin.marker.evaluate({"python_full_version": "3.11.0"})
+    ]
+    conda = yaml.safe_load((CHECKOUT / "envs/mdreduce.yaml").read_text())["dependencies"]
+    assert conda[-1]["pip"] == [
+        f"{pin.name}{pin.specifier}" for pin in for_its_python if pin.name in used_by_jobs
+    ]

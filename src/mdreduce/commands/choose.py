@@ -29,7 +29,7 @@ def choose_variables(ensemble: list[Series]) -> dict[str, Choice]:
     # Columns with one value a row come first: each atom or slab of the others would be a replica.
     columns.sort(key=lambda pair: bool(pair[0].block.dimension))
     own = [(series, column) for series, column in columns if _is_users_own(series, column)]
-    chosen = {}
+    chosen: dict[str, Choice] = {}
     for name, looks_right in (("energy", ENERGY_NAME.search), ("velocity", VELOCITY_NAME.search)):
         pair = next(((s, c) for s, c in own if looks_right(c.name) and not ENGINE_TERM.search(c.name)), None)
         if pair and not (chosen and pair[0].block.dimension):

@@ -31,7 +31,7 @@ class _Decimal(_Spelled, float):
 
 
 class _Loader(yaml.SafeLoader):
-    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         """Numbers are decimal, 1e-3 included. Dates and 1:30 are text."""
         if kind is yaml.ScalarNode and implicit[0] and DECIMAL.match(value):
             return "!number"

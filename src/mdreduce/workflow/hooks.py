@@ -35,7 +35,7 @@ def prepare(workflow: Any) -> Plan:
 
 def salvage(workflow: Any, plan: Plan) -> None:
     """After jobs have failed: remove the results that they left out of date, and report on the rest."""
-    errors = {}
+    errors: dict[Any, str] = {}
     for scheduled in workflow.scheduler.failed:
         members = list(scheduled.jobs) if scheduled.is_group() else [scheduled]
         logged = {job: logged_error(Path(job.log[0])) for job in members}

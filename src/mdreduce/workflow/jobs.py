@@ -35,7 +35,9 @@ def check(ensembles: dict[str, Any], fits: dict[str, Any], style: list[str]) -> 
     for name, settings in ensembles.items():
         with _under(f"ensembles.{name}"):
             check_ensemble(settings)
-    samples = {name: sample_traces(settings) for name, settings in ensembles.items()} if fits else {}
+    samples: dict[str, Any] = (
+        {name: sample_traces(settings) for name, settings in ensembles.items()} if fits else {}
+    )
     for name, entry in fits.items():
         traces = {ensemble: samples[ensemble] for ensemble in entry["ensembles"]}
         if all(sample is not None for sample in traces.values()):

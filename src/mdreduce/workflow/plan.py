@@ -77,7 +77,7 @@ class Plan:
         parts = []
         for index, batch in enumerate(self.batches[name]):
             wildcards = {"ensemble": name, "batch": str(index)}
-            arguments = {"settings": reading, "runs": batch.runs}
+            arguments: dict[str, Any] = {"settings": reading, "runs": batch.runs}
             parts.append(self._add(Task("read", wildcards, arguments, [code_hash("ingest"), batch.stamps])))
         arguments = {"batches": len(parts), "settings": settings}
         self._add(Task("screen", {"ensemble": name}, arguments, [part.path.name for part in parts]))

@@ -43,7 +43,7 @@ def logged_error(log: Path) -> str:
 
 
 def _limit_libraries(threads: str, gpu: bool) -> None:
-    os.environ.update(PJRT_NPROC=threads, POLARS_MAX_THREADS=threads)
+    os.environ["PJRT_NPROC"] = threads
     # The last bits of a threaded BLAS's sums depend on its thread count.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
     # Files appear whole, so they need none of the locks that network file systems refuse.
@@ -62,5 +62,5 @@ def _open_log(path: Path) -> logging.Logger:
     log.setLevel(logging.DEBUG)
     logging.raiseExceptions = False
     warnings.showwarning = lambda message, *_: log.warning("Warning: %s", message)
-    faulthandler.enable(file.stream)
+    faulthandler.enable(file.stream or sys.stderr)
     return log

@@ -7,6 +7,7 @@ re-runs that job, and only that job, when it changes.
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import asdict, dataclass
@@ -20,18 +21,16 @@ from mdreduce.workflow.layout import LOGS, STATE
 
 SCRIPT = BUNDLE / "workflow" / "scripts" / "job.py"
 
-# Each stage lists the code that cannot affect it, so that a new module counts until it is listed.
-_PLUMBING = ("__main__.py", "cli.py", "commands", "bundled", "bundle.py", "config/reference.py")
+# Each stage lists the modules and libraries that cannot affect it, so a new one counts until it is listed.
+_PLUMBING = ("__main__.py", "cli.py", "commands", "bundled", "bundle.py", "config/reference.py", "tqdm")
+_READING = ("readers", "pysimdjson")
 _FITTING = ("fitting.py", "compilation.py", "models", "likelihoods", "inference")
+_FITTING_LIBRARIES = ("jax", "optax", "diffrax", "equinox", "numpyro")
+_DRAWING = ("report", "matplotlib", "jinja2")
 _UNUSED_BY = {
-    "ingest": (*_PLUMBING, *_FITTING, "results.py", "validation", "report"),
-    "fit": (*_PLUMBING, "readers", "report"),
-    "draw": (*_PLUMBING, *_FITTING, "readers"),
-}
-_LIBRARIES = {
-    "ingest": ("numpy", "xarray", "polars", "pint", "pyedr"),
-    "fit": ("numpy", "scipy", "jax", "jaxlib", "optax", "diffrax", "equinox", "numpyro"),
-    "draw": ("matplotlib", "jinja2"),
+    "ingest": (*_PLUMBING, *_FITTING, *_FITTING_LIBRARIES, *_DRAWING, "results.py", "validation"),
+    "fit": (*_PLUMBING, *_READING, *_DRAWING),
+    "draw": (*_PLUMBING, *_READING, *_FITTING, *_FITTING_LIBRARIES),
 }
 
 
@@ -84,7 +83,8 @@ def job_environment(in_conda: bool) -> dict[str, str]:
 @cache
 def code_hash(stage: str) -> str:
     """A digest of the package's code and the libraries that a stage's results depend on."""
-    digest = hashlib.sha256(" ".join(map(version, _LIBRARIES[stage])).encode())
+    libraries = [pair for pair in _library_versions() if pair[0] not in _UNUSED_BY[stage]]
+    digest = hashlib.sha256(repr(libraries).encode())
     unused = {PACKAGE / name for name in _UNUSED_BY[stage]}
     for folder, subfolders, names in os.walk(PACKAGE):
         subfolders[:] = sorted(s for s in subfolders if s != "__pycache__" and Path(folder, s) not in unused)
@@ -92,6 +92,13 @@ def code_hash(stage: str) -> str:
             if not name.startswith(".") and (file := Path(folder, name)) not in unused:
                 digest.update(name.encode() + file.read_bytes())
     return digest.hexdigest()
+
+
+@cache
+def _library_versions() -> list[tuple[str, str]]:
+    required = [line for line in distribution("mdreduce").requires or [] if ";" not in line]
+    names = [re.split(r"[^\w-]", line)[0] for line in required if not line.startswith("snakemake")]
+    return [(name, version(name)) for name in names]
 
 
 def content_hash(path: str | Path) -> str | None:
