@@ -35,6 +35,8 @@ class Variable(Section):
     """Velocity columns of slabs, chunks or atoms. The variable is ½ Σ mass·v², or that of one `mode`."""
     project: Names = []
     """A column of slabs, chunks or atoms. The variable is its amplitude on the standing wave `mode`."""
+    temperature_without: str | None = None
+    """Another variable, the wave's kinetic energy. This one is the engine's temperature less that share."""
     select: Annotated[list[int], BeforeValidator(as_list)] = []
     """Ids of the slabs, chunks or atoms to use. By default, all."""
     mass: Annotated[list[Quantity], BeforeValidator(as_list)] = []
@@ -59,8 +61,10 @@ class Variable(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if sum(map(bool, (self.column, self.kinetic_energy, self.project))) != 1:
-            raise ValueError("give exactly one of column, kinetic_energy and project.")
+        if sum(map(bool, (self.column, self.kinetic_energy, self.project, self.temperature_without))) != 1:
+            raise ValueError("give exactly one of column, kinetic_energy, project and temperature_without.")
+        if self.temperature_without and len(self.model_dump(exclude_defaults=True)) > 1:
+            raise ValueError("temperature_without takes no other key. Remove them.")
         if self.kinetic_energy and not self.mass:
             raise ValueError("kinetic_energy needs mass: a number, a list or the name of a column.")
         if self.column and (self.mass or self.mode):
@@ -157,6 +161,12 @@ class EnsembleConfig(Section):
         for name, variable in self.variables.items():
             if (variable.file or 0) > len(self.files):
                 raise ValueError(f"variables.{name}.file is {variable.file}, past the end of files.")
+            read = [other for other, spec in self.variables.items() if not spec.temperature_without]
+            if (wave := variable.temperature_without) and wave not in read:
+                raise ValueError(
+                    f"variables.{name}.temperature_without names {wave!r}, which is not a variable. "
+                    f"{suggest(wave, read)}"
+                )
         if isinstance(self.timestep, float) and self.timestep <= 0:
             raise ValueError(f"timestep must be positive, but it is {self.timestep}.")
         return self

@@ -43,6 +43,7 @@ class Column:
 def style_unit(style: str, quantity: str) -> str:
     """The unit of energy, velocity, position, mass, temperature or time in a unit style; else ""."""
     quantity = "energy" if quantity.endswith("_energy") else quantity
+    quantity = "temperature" if quantity == "bath_temperature" else quantity
     quantity = "length" if quantity == "position" else quantity
     known = style and quantity in ("energy", "velocity", "length", "mass", "temperature", "time")
     return getattr(UNIT_STYLES[style], quantity) if known else ""
@@ -127,10 +128,14 @@ class Columns:
             name, source.time, values, attrs.get("units", ""), attrs.get("role", ""), ids, source.has_blanks
         )
 
+    def atoms(self, *first: RunFile) -> int:
+        """As the config says, else the `first` file that knows, else any; 0 if none does."""
+        counts = (self.config.atoms, *(one.data.attrs.get("atoms") for one in (*first, *self.sources)))
+        return int(next(filter(None, counts), 0))
+
     def _atoms(self, source: RunFile, name: str, key: str) -> int:
-        for count in (self.config.atoms, *(one.data.attrs.get("atoms") for one in (source, *self.sources))):
-            if count:
-                return int(count)
+        if count := self.atoms(source):
+            return count
         raise SettingError(
             f"{key}: {name!r} in {source.name} is per atom. Give `atoms`, the number of atoms."
         )

@@ -45,7 +45,7 @@ def _part_of_dump(path: Path, config: EnsembleConfig) -> dict[str, Any]:
     names = header[1].decode(errors="replace").split()
     used = [spec for spec in config.variables.values() if any(matching(one, names) for one in spec.columns)]
     if not used:
-        wanted = list(config.variables.values())[-1].columns[0]
+        wanted = [spec.columns[0] for spec in config.variables.values() if spec.columns][-1]
         raise SettingError(
             f"variables: {path} has no column {wanted!r}, nor any other. {suggest(wanted, names)}"
         )

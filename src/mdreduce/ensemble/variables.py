@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mdreduce.config.ensemble import Variable
+from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, style_unit
 from mdreduce.ensemble.traces import ENERGIES, ROLES
@@ -16,12 +17,16 @@ ANY_FILE = Variable(column="*")
 
 def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
     """The variables of each replica in a run's files. The name is "" where the run is the one replica."""
-    found = {name: _variable(name, spec, columns) for name, spec in columns.config.variables.items()}
+    specs = columns.config.variables
+    found = {name: _variable(name, spec, columns) for name, spec in specs.items() if spec.columns}
     found |= {role: {"": column} for role, column in _carried(columns).items()}
     for name in found:
         unit = _unit(name, next(iter(found[name].values())), columns)
         found[name] = {tag: one.in_unit(unit, f"units.{name}") for tag, one in found[name].items()}
     _match_energy_units(found, columns)
+    for name, spec in specs.items():
+        if spec.temperature_without:
+            found[name] = bath_temperature(name, spec.temperature_without, found, columns)
     many = {name: by_tag for name, by_tag in found.items() if "" not in by_tag}
     if not many:
         return {"": {name: by_tag[""] for name, by_tag in found.items()}}

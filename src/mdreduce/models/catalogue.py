@@ -6,6 +6,7 @@ BUILT_IN = {
     "oscillator": "oscillator:Oscillator",
     "relaxation": "relaxation:Relaxation",
     "chain": "chain:Chain",
+    "thermal_oscillator": "thermal_oscillator:ThermalOscillator",
 }
 
 

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from mdreduce.models.protocol import Model, Parameter, Values
 from mdreduce.models.setting import Setting, Trace
+from mdreduce.models.thermodynamics import Balance, balance_of_observed_states, thermodynamic_curves
 
 
 class Metriplectic(Model):
@@ -24,6 +25,8 @@ class Metriplectic(Model):
 
     k_B = 1.0
     """In the entropy's unit; 0 gives the noise-free ODE. Set it under `constants`, or fit it as a parameter."""
+    balance_units = ("", "")
+    """The units of E and S on the figure."""
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -116,4 +119,8 @@ class Metriplectic(Model):
             self.stiff = self.noise_free.stiff = is_stiff(self.noise_free)
 
     def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:
-        return {}
+        return thermodynamic_curves(self, runs, values)
+
+    def measured_balance(self, runs: Sequence[Trace], time: np.ndarray, near: Array, p: Values) -> Balance:
+        """What the MD shows of the figure's quantities. `near` are the model's states (runs, times, n)."""
+        return balance_of_observed_states(self, runs, time, near, p)

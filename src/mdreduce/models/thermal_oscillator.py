@@ -1,0 +1,179 @@
+"""One mode that gives its energy to a finite heat bath."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mdreduce.errors import InputError
+from mdreduce.models.metriplectic import Metriplectic
+from mdreduce.models.modes import first_period
+from mdreduce.models.oscillator import Oscillator
+from mdreduce.models.protocol import Parameter, Values
+from mdreduce.models.setting import Trace
+from mdreduce.models.thermodynamics import Balance
+from mdreduce.units import thermal_energy_factor
+
+BATH = "bath_temperature"
+
+
+class ThermalOscillator(Metriplectic):
+    """One damped mode whose lost energy warms a finite bath, in metriplectic form.
+
+    The state is the oscillator's (v, w), and the change of the total energy, which stays zero. The bath holds
+    what the wave has lost, at bath_temperature = starting_temperature + heat/heat_capacity. S is in k_B.
+    """
+
+    convention = Oscillator.convention
+    stiff = False
+    Options = Oscillator.Options  # type: ignore[assignment]
+
+    def prepare(self) -> None:
+        setting, units = self.setting, self.setting.units
+        of_wave = [name for name in setting.observed if name != BATH]
+        if not of_wave:
+            raise InputError(f"observe: {BATH} alone does not show the wave. Add energy or velocity.")
+        self.mode = Oscillator(replace(setting, observed=of_wave))
+        self.sees_bath, capacity_given = BATH in setting.observed, "heat_capacity" in setting.constants
+        if BATH in setting.validated and not capacity_given:
+            raise InputError(
+                f"validate: predicting {BATH} needs heat_capacity. Give it under `constants`, or observe {BATH}."
+            )
+        degrees = BATH if units.get(BATH) or self.sees_bath else "temperature"
+        self.boltzmann = thermal_energy_factor(units.get(degrees, ""), units.get("energy", ""))
+        self.balance_units = units.get("energy", ""), "kB"
+        parameters, derived = dict(self.mode.parameters), dict(self.mode.derived)
+        capacity = Parameter(f"energy/{degrees}", minimum=0)
+        if capacity_given:
+            parameters["heat_capacity"] = replace(capacity, role="background")
+        elif self.sees_bath:
+            # One run's rise can be zero within its noise, so heat capacities would have no mean over runs.
+            parameters["inverse_heat_capacity"] = Parameter(f"{degrees}/energy", start=0)
+            derived["heat_capacity"] = capacity
+        self.finite = capacity_given or self.sees_bath
+        if self.finite:
+            derived["temperature_rise"] = Parameter(degrees, role="initial")
+        if BATH in (*setting.observed, *setting.validated):
+            role = "initial" if self.sees_bath else "background"
+            parameters["starting_temperature"] = Parameter(degrees, minimum=0, role=role)  # type: ignore[arg-type]
+        self.parameters, self.derived = parameters, derived
+        self.headline = [*self.mode.headline, *(name for name in derived if name not in self.mode.derived)]
+        self.linear = self.mode.linear and not self.finite
+
+    def _warming(self, p: Values) -> ArrayLike:
+        """1/heat_capacity. Where neither the data nor a constant tell it, the bath is infinite."""
+        return (
+            1 / p["heat_capacity"]
+            if "heat_capacity" in self.parameters
+            else p.get("inverse_heat_capacity", 0.0)
+        )
+
+    def _bath(self, p: Values) -> tuple[Array, Array]:
+        """kT at the start, and its rise per unit of heat."""
+        if not self.sees_bath:
+            return p["kT"], jnp.asarray((self.boltzmann or 1.0) * self._warming(p))
+        boltzmann = self.boltzmann or p["kT"] / p["starting_temperature"]
+        return boltzmann * p["starting_temperature"], jnp.asarray(boltzmann * self._warming(p))
+
+    def _heat(self, x: Array, p: Values) -> Array:
+        return self.energy(x, p) - self.wave_energy(x, p)
+
+    def _entropy_of(self, heat: ArrayLike, p: Values) -> Array:
+        """∫ d(heat)/kT, in a form that holds for an infinite bath too."""
+        kT, slope = self._bath(p)
+        rise = slope * heat / kT
+        small = jnp.abs(rise) < 1e-5
+        safe = jnp.where(small, 1.0, rise)
+        return heat / kT * jnp.where(small, 1 - rise / 2 + rise**2 / 3, jnp.log1p(safe) / safe)
+
+    def wave_energy(self, x: Array, p: Values) -> Array:
+        v, w = x[:2]
+        return p["mass"] * (v**2 + w**2 + p.get("cubic_stiffness", 0.0) * w**4 / 2) / 2
+
+    def energy(self, x: Array, p: Values) -> Array:
+        """Counted from that of the bath at the start."""
+        return self.wave_energy(self.initial(p), p) + x[2]
+
+    def entropy(self, x: Array, p: Values) -> Array:
+        return self._entropy_of(self._heat(x, p), p)
+
+    def poisson(self, x: Array, p: Values) -> Array:
+        turn = jnp.hypot(p["omega"], p["decay_rate"]) / p["mass"]
+        by_v, by_w, _ = jax.grad(self.wave_energy)(x, p)
+        return turn * jnp.array([[0, -1, -by_w], [1, 0, by_v], [by_w, -by_v, 0]])
+
+    def friction_factor(self, x: Array, p: Values) -> Array:
+        kT, slope = self._bath(p)
+        warmed = {**p, "kT": kT + slope * self._heat(x, p) if self.finite else kT}
+        return jnp.pad(self.mode.diffusion(jnp.zeros(()), x[:2], warmed), [(0, 1), (0, 0)]) / np.sqrt(2)
+
+    # The temperature cancels from M·∇S, so the mode moves as the oscillator does, and has its closed form.
+    def flow(self, x: Array, p: Values) -> Array:
+        return jnp.append(self.mode.drift(jnp.zeros(()), x[:2], p), 0.0)
+
+    def divergence(self, x: Array, p: Values) -> Array:
+        return jnp.zeros(3) if self.linear else super().divergence(x, p)
+
+    def initial(self, p: Values) -> Array:
+        return jnp.append(self.mode.initial(p), 0.0)
+
+    def solve(self, time: Array, p: Values) -> Array:
+        of_mode = {name: p[name] for name in self.mode.parameters}
+        return jnp.pad(self.mode.solve(time, of_mode), [(0, 0), (0, 1)])
+
+    def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
+        start = p.get("starting_temperature", p["kT"] / (self.boltzmann or 1.0))
+        return {**self.mode.observe(t, x[:2], p), BATH: start + self._warming(p) * self._heat(x, p)}
+
+    def noise(self, p: Values) -> Mapping[str, ArrayLike]:
+        return self.mode.noise(p)
+
+    def derive(self, p: Values) -> Mapping[str, ArrayLike]:
+        found = dict(self.mode.derive(p))
+        if self.finite:
+            found["temperature_rise"] = self._warming(p) * self.wave_energy(self.initial(p), p)
+        if "heat_capacity" in self.derived:
+            found["heat_capacity"] = 1 / p["inverse_heat_capacity"]
+        return found
+
+    def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
+        start = {"starting_temperature": run.series(BATH)[1].mean()} if self.sees_bath else {}
+        return [{**guess, **start} for guess in self.mode.guess(run)]
+
+    def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
+        if variable != BATH:
+            return self.mode.align(p, run, variable)
+        time, measured = first_period(run, BATH, p["omega"])
+        wave = p["mass"] * p["amplitude"] ** 2 / 2
+        rise = self._warming(p) * wave * -np.expm1(-2 * p["decay_rate"] * time)
+        note = "The starting value comes from the first period of each trace; the rest is predicted."
+        return {**p, "starting_temperature": np.mean(measured - rise)}, note
+
+    def measured_balance(self, runs: Sequence[Trace], time: np.ndarray, near: Array, p: Values) -> Balance:
+        """From means over a period, in which the wave's energy is half kinetic."""
+
+        def mean(variable: str, power: int = 1) -> np.ndarray:
+            pairs = zip((run.series(variable) for run in runs), 2 * np.pi / p["omega"], strict=True)
+            return np.array([_running_mean(t, values**power, time, period) for (t, values), period in pairs])
+
+        each = {name: values[:, None] for name, values in p.items()}
+        if "energy" in self.setting.observed:
+            wave = 2 * (mean("energy") - each["floor"])
+        else:
+            wave = each["mass"] * mean("velocity", 2) / each["shape"] ** 2
+        if not self.sees_bath:
+            return {"wave": wave}
+        # By the mean capacity: one run's own is too uncertain to divide by.
+        heat = (mean(BATH) - each["starting_temperature"]) / np.mean(self._warming(p))
+        return {"wave": wave, "energy": wave + heat, "entropy": np.asarray(self._entropy_of(heat, each))}
+
+
+def _running_mean(time: np.ndarray, values: np.ndarray, centres: np.ndarray, width: float) -> np.ndarray:
+    """NaN where the window leaves the run."""
+    area = np.r_[0, np.cumsum(np.diff(time) * (values[1:] + values[:-1]) / 2)]
+    before, after = (np.interp(centres + side * width / 2, time, area, np.nan, np.nan) for side in (-1, 1))
+    return (after - before) / width
