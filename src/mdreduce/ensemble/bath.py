@@ -12,7 +12,7 @@ from mdreduce.units import thermal_energy_factor
 def bath_temperature(
     name: str, wave: str, found: dict[str, dict[str, Column]], columns: Columns
 ) -> dict[str, Column]:
-    """T·(1 − wave/K) for each replica in `found`, with K the whole kinetic energy, on the rows that all share."""
+    """T·(1 − wave/K) for each replica, with K the whole kinetic energy, on the rows that all three share."""
     key = f"variables.{name}"
     if "" not in found.get("temperature", {}):
         raise SettingError(f"{key}: it needs the system's temperature. Name that column `temperature`.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +23,7 @@ class Metriplectic(Model):
     """
 
     k_B = 1.0
-    """In the entropy's unit; 0 gives the noise-free ODE. Set it under `constants`, or fit it as a parameter."""
+    """In the entropy's unit; 0 gives the noise-free ODE. `constants` may set it, or `parameters` fit it."""
     balance_units = ("", "")
     """The units of E and S on the figure."""
 
@@ -102,7 +101,7 @@ class Metriplectic(Model):
     def invariants(self, x: Array, p: Values) -> Array:
         return jnp.reshape(self.energy(x, p), 1)
 
-    @cached_property
+    @property
     def noise_free(self) -> "Metriplectic":
         """The same model with k_B = 0. Without the noise that it balances, ∇·M would change E."""
         twin = copy(self)
@@ -116,7 +115,7 @@ class Metriplectic(Model):
         if self.stiff is None:
             from mdreduce.models.solve import is_stiff
 
-            self.stiff = self.noise_free.stiff = is_stiff(self.noise_free)
+            self.stiff = is_stiff(self.noise_free)
 
     def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:
         return thermodynamic_curves(self, runs, values)

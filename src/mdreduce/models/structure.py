@@ -29,7 +29,7 @@ class Structure(NamedTuple):
 
 
 def check_structure(model: Metriplectic) -> None:
-    """Raise an `InputError` that names each condition broken at states and parameters near the first guesses."""
+    """Raise an `InputError` that names each condition broken near the first guesses."""
     if model.constants.get("k_B", 0) < 0:
         raise InputError(f"k_B: give 0 or a number above it, not {model.constants['k_B']:g}.")
     states, sizes, found = _probe(model)

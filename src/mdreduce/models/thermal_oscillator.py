@@ -24,8 +24,8 @@ BATH = "bath_temperature"
 class ThermalOscillator(Metriplectic):
     """One damped mode whose lost energy warms a finite bath, in metriplectic form.
 
-    The state is the oscillator's (v, w), and the change of the total energy, which stays zero. The bath holds
-    what the wave has lost, at bath_temperature = starting_temperature + heat/heat_capacity. S is in k_B.
+    The state is the oscillator's (v, w), and the change of the total energy over `mass`, which stays zero.
+    The bath holds what the wave has lost, at starting_temperature + heat/heat_capacity. S is in units of k_B.
     """
 
     convention = Oscillator.convention
@@ -34,81 +34,86 @@ class ThermalOscillator(Metriplectic):
 
     def prepare(self) -> None:
         setting, units = self.setting, self.setting.units
+        self.sees_bath, capacity_given = BATH in setting.observed, "heat_capacity" in setting.constants
         of_wave = [name for name in setting.observed if name != BATH]
         if not of_wave:
             raise InputError(f"observe: {BATH} alone does not show the wave. Add energy or velocity.")
-        self.mode = Oscillator(replace(setting, observed=of_wave))
-        self.sees_bath, capacity_given = BATH in setting.observed, "heat_capacity" in setting.constants
         if BATH in setting.validated and not capacity_given:
             raise InputError(
-                f"validate: predicting {BATH} needs heat_capacity. Give it under `constants`, or observe {BATH}."
+                f"validate: predicting {BATH} needs heat_capacity. Give it under `constants`, or observe "
+                f"{BATH} instead."
             )
+        self.mode = Oscillator(replace(setting, observed=of_wave))
+        # Where neither the data nor a constant tell its size, the bath is infinite.
+        self.finite = capacity_given or self.sees_bath
+        self.linear = self.mode.linear and not self.finite
         degrees = BATH if units.get(BATH) or self.sees_bath else "temperature"
         self.boltzmann = thermal_energy_factor(units.get(degrees, ""), units.get("energy", ""))
         self.balance_units = units.get("energy", ""), "kB"
+
         parameters, derived = dict(self.mode.parameters), dict(self.mode.derived)
         capacity = Parameter(f"energy/{degrees}", minimum=0)
         if capacity_given:
             parameters["heat_capacity"] = replace(capacity, role="background")
         elif self.sees_bath:
             # One run's rise can be zero within its noise, so heat capacities would have no mean over runs.
-            parameters["inverse_heat_capacity"] = Parameter(f"{degrees}/energy", start=0)
-            derived["heat_capacity"] = capacity
-        self.finite = capacity_given or self.sees_bath
+            parameters["warming"] = Parameter(f"{degrees}/{self.mode.speed(2)}")
+            if "energy" in setting.observed or "mass" in setting.constants:
+                derived["heat_capacity"] = capacity
         if self.finite:
             derived["temperature_rise"] = Parameter(degrees, role="initial")
         if BATH in (*setting.observed, *setting.validated):
-            role = "initial" if self.sees_bath else "background"
-            parameters["starting_temperature"] = Parameter(degrees, minimum=0, role=role)  # type: ignore[arg-type]
+            parameters["starting_temperature"] = Parameter(
+                degrees, minimum=0, role="initial" if self.sees_bath else "background"
+            )
         self.parameters, self.derived = parameters, derived
         self.headline = [*self.mode.headline, *(name for name in derived if name not in self.mode.derived)]
-        self.linear = self.mode.linear and not self.finite
 
-    def _warming(self, p: Values) -> ArrayLike:
-        """1/heat_capacity. Where neither the data nor a constant tell it, the bath is infinite."""
-        return (
-            1 / p["heat_capacity"]
-            if "heat_capacity" in self.parameters
-            else p.get("inverse_heat_capacity", 0.0)
-        )
-
-    def _bath(self, p: Values) -> tuple[Array, Array]:
-        """kT at the start, and its rise per unit of heat."""
-        if not self.sees_bath:
-            return p["kT"], jnp.asarray((self.boltzmann or 1.0) * self._warming(p))
-        boltzmann = self.boltzmann or p["kT"] / p["starting_temperature"]
-        return boltzmann * p["starting_temperature"], jnp.asarray(boltzmann * self._warming(p))
+    # Energies are kept per unit mass, so that the path needs no mass that only the noise can tell.
+    def _wave(self, x: Array, p: Values) -> Array:
+        v, w = x[:2]
+        return (v**2 + w**2 + p.get("cubic_stiffness", 0.0) * w**4 / 2) / 2
 
     def _heat(self, x: Array, p: Values) -> Array:
-        return self.energy(x, p) - self.wave_energy(x, p)
+        return self._wave(self.initial(p), p) + x[2] - self._wave(x, p)
+
+    def _warming(self, p: Values) -> Array:
+        """mass/heat_capacity."""
+        return p["mass"] / p["heat_capacity"] if "heat_capacity" in self.parameters else p.get("warming", 0.0)
+
+    def _bath(self, p: Values) -> tuple[Array, Array]:
+        """kT at the start, and its slope in `_heat`."""
+        if not self.sees_bath:
+            return p["kT"], (self.boltzmann or 1.0) * self._warming(p)
+        boltzmann = self.boltzmann or p["kT"] / p["starting_temperature"]
+        return boltzmann * p["starting_temperature"], boltzmann * self._warming(p)
 
     def _entropy_of(self, heat: ArrayLike, p: Values) -> Array:
-        """∫ d(heat)/kT, in a form that holds for an infinite bath too."""
+        """∫ mass·d(heat)/kT, in a form that holds for an infinite bath too."""
         kT, slope = self._bath(p)
         rise = slope * heat / kT
         small = jnp.abs(rise) < 1e-5
         safe = jnp.where(small, 1.0, rise)
-        return heat / kT * jnp.where(small, 1 - rise / 2 + rise**2 / 3, jnp.log1p(safe) / safe)
+        return p["mass"] * heat / kT * jnp.where(small, 1 - rise / 2 + rise**2 / 3, jnp.log1p(safe) / safe)
 
     def wave_energy(self, x: Array, p: Values) -> Array:
-        v, w = x[:2]
-        return p["mass"] * (v**2 + w**2 + p.get("cubic_stiffness", 0.0) * w**4 / 2) / 2
+        return p["mass"] * self._wave(x, p)
 
     def energy(self, x: Array, p: Values) -> Array:
         """Counted from that of the bath at the start."""
-        return self.wave_energy(self.initial(p), p) + x[2]
+        return p["mass"] * (self._wave(self.initial(p), p) + x[2])
 
     def entropy(self, x: Array, p: Values) -> Array:
         return self._entropy_of(self._heat(x, p), p)
 
     def poisson(self, x: Array, p: Values) -> Array:
         turn = jnp.hypot(p["omega"], p["decay_rate"]) / p["mass"]
-        by_v, by_w, _ = jax.grad(self.wave_energy)(x, p)
+        by_v, by_w, _ = jax.grad(self._wave)(x, p)
         return turn * jnp.array([[0, -1, -by_w], [1, 0, by_v], [by_w, -by_v, 0]])
 
     def friction_factor(self, x: Array, p: Values) -> Array:
         kT, slope = self._bath(p)
-        warmed = {**p, "kT": kT + slope * self._heat(x, p) if self.finite else kT}
+        warmed = {**p, "kT": jnp.abs(kT + slope * self._heat(x, p)) if self.finite else kT}
         return jnp.pad(self.mode.diffusion(jnp.zeros(()), x[:2], warmed), [(0, 1), (0, 0)]) / np.sqrt(2)
 
     # The temperature cancels from M·∇S, so the mode moves as the oscillator does, and has its closed form.
@@ -135,23 +140,29 @@ class ThermalOscillator(Metriplectic):
     def derive(self, p: Values) -> Mapping[str, ArrayLike]:
         found = dict(self.mode.derive(p))
         if self.finite:
-            found["temperature_rise"] = self._warming(p) * self.wave_energy(self.initial(p), p)
+            found["temperature_rise"] = self._warming(p) * self._wave(self.initial(p), p)
         if "heat_capacity" in self.derived:
-            found["heat_capacity"] = 1 / p["inverse_heat_capacity"]
+            found["heat_capacity"] = p["mass"] / p["warming"]
         return found
 
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
-        start = {"starting_temperature": run.series(BATH)[1].mean()} if self.sees_bath else {}
-        return [{**guess, **start} for guess in self.mode.guess(run)]
+        guesses = [dict(guess) for guess in self.mode.guess(run)]
+        if self.sees_bath:
+            time, measured = run.series(BATH)
+            for guess in guesses:
+                terms = np.c_[np.ones_like(time), _mean_heat(time, guess)]
+                sizes = np.abs(terms).max(axis=0) + 1e-300
+                start, warming = np.linalg.lstsq(terms / sizes, measured)[0] / sizes
+                guess["starting_temperature"] = start
+                guess |= {"warming": warming} if "warming" in self.parameters else {}
+        return guesses
 
     def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
         if variable != BATH:
             return self.mode.align(p, run, variable)
         time, measured = first_period(run, BATH, p["omega"])
-        wave = p["mass"] * p["amplitude"] ** 2 / 2
-        rise = self._warming(p) * wave * -np.expm1(-2 * p["decay_rate"] * time)
         note = "The starting value comes from the first period of each trace; the rest is predicted."
-        return {**p, "starting_temperature": np.mean(measured - rise)}, note
+        return {**p, "starting_temperature": np.mean(measured - self._warming(p) * _mean_heat(time, p))}, note
 
     def measured_balance(self, runs: Sequence[Trace], time: np.ndarray, near: Array, p: Values) -> Balance:
         """From means over a period, in which the wave's energy is half kinetic."""
@@ -164,12 +175,23 @@ class ThermalOscillator(Metriplectic):
         if "energy" in self.setting.observed:
             wave = 2 * (mean("energy") - each["floor"])
         else:
-            wave = each["mass"] * mean("velocity", 2) / each["shape"] ** 2
+            # What the other modes add to the probe shows in what the fit leaves unexplained.
+            left = [
+                np.nanmean((np.interp(time, *run.series("velocity")) - fitted) ** 2)
+                for run, fitted in zip(runs, each["shape"] * np.asarray(near)[..., 0], strict=True)
+            ]
+            wave = each["mass"] * (mean("velocity", 2) - np.c_[left]) / each["shape"] ** 2
         if not self.sees_bath:
             return {"wave": wave}
         # By the mean capacity: one run's own is too uncertain to divide by.
         heat = (mean(BATH) - each["starting_temperature"]) / np.mean(self._warming(p))
-        return {"wave": wave, "energy": wave + heat, "entropy": np.asarray(self._entropy_of(heat, each))}
+        entropy = np.asarray(self._entropy_of(heat, each))
+        return {"wave": wave, "energy": wave + each["mass"] * heat, "entropy": entropy}
+
+
+def _mean_heat(time: np.ndarray, p: Values) -> np.ndarray:
+    """Per unit mass, without its ripple."""
+    return -np.expm1(-2 * p["decay_rate"] * time) * p["amplitude"] ** 2 / 2
 
 
 def _running_mean(time: np.ndarray, values: np.ndarray, centres: np.ndarray, width: float) -> np.ndarray:
