@@ -107,16 +107,6 @@ def _most_fit_alone(found: Estimate) -> bool:
     return bool(np.mean(found.apart.converged & identified) >= LEAST_SHARE_FITTED_ALONE)
 
 
-def _joined(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Problem:
-    # From the most typical run: medians taken one by one could combine values that no run has, as with angles.
-    u = objective.coordinates.vector(starts)[:, ~per_run]
-    deviations = np.abs(u - np.median(u, axis=0))
-    typical = np.sum(deviations / (np.median(deviations, axis=0) + 1e-12), axis=1).argmin()
-    common = [name for name, own in zip(objective.coordinates.names, per_run, strict=True) if not own]
-    starts = {**starts, **{name: np.full(len(u), starts[name][typical]) for name in common}}
-    return objective.together(rows, starts, per_run)
-
-
 def _together(
     objective: Objective,
     rows: Rows,
@@ -124,7 +114,7 @@ def _together(
     per_run: np.ndarray,
     scheme: Literal["jackknife", "shared"],
 ) -> Estimate:
-    optimum = _solve(_joined(objective, rows, starts, per_run), nearest=starts)
+    optimum = _solve(objective.together(rows, starts, per_run), nearest=starts)
     u = optimum.u[0]
     # Each run alone as well: their scatter shows whether the likelihood's own error bars are true.
     alone = _solve(
@@ -176,5 +166,5 @@ def with_other_runs(found: Estimate, others: Sequence[Trace]) -> Pooled:
         return {name: np.r_[fitted[name][kept], starts[name]] for name in fitted}
 
     nearest = after(objective.coordinates.values(found.optimum.problem.nearest))
-    optimum = _solve(_joined(objective, rows, after(found.values), found.per_run), nearest)
+    optimum = _solve(objective.together(rows, after(found.values), found.per_run), nearest)
     return from_joint(optimum, found.scheme == "jackknife")

@@ -17,6 +17,8 @@ from mdreduce.inference.coordinates import Coordinates
 from mdreduce.inference.priors import Belief
 from mdreduce.likelihoods.protocol import Likelihood, Rows
 
+JOINT_STARTS = 6
+
 # Each parameter's value in each run.
 Table = Mapping[str, np.ndarray]
 
@@ -90,13 +92,27 @@ class Objective:
         return Problem(self, cases, np.arange(runs)[:, None], np.arange(size), np.arange(0))
 
     def together(self, rows: Rows, starts: Table, per_run: np.ndarray) -> "Problem":
-        """All runs as one fit."""
+        """All runs as one fit, from the shared values of whichever typical run suits them all best.
+
+        Medians taken one by one could combine values that no run has, as with angles.
+        """
         runs = len(rows.time)
         weight = np.where(per_run, 1, 1 / runs)
         cases = self._cases(
             rows, starts, weight, weight * ~self.coordinates.mask(list(self.coordinates.priors))
         )
-        return Problem(self, cases, np.arange(runs)[None], np.flatnonzero(~per_run), np.flatnonzero(per_run))
+        common = np.unique(cases.centre[:, ~per_run], axis=0)
+        deviations = np.abs(common - np.median(common, axis=0))
+        unusual = np.sum(deviations / (np.median(deviations, axis=0) + 1e-12), axis=1)
+        problems = []
+        for values in common[np.argsort(unusual)[:JOINT_STARTS]]:
+            centre = cases.centre.copy()
+            centre[:, ~per_run] = values
+            shared, own = np.flatnonzero(~per_run), np.flatnonzero(per_run)
+            problems.append(Problem(self, cases._replace(centre=centre), np.arange(runs)[None], shared, own))
+        return min(
+            problems, key=lambda problem: problem.anchored_at(problem.start).evaluate(problem.start)[0][0]
+        )
 
 
 @dataclass(frozen=True)

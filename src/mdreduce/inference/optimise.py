@@ -11,8 +11,9 @@ from mdreduce.inference.objective import Problem
 
 # Distances from the optimum, in standard deviations.
 TOLERANCE = 1e-3
-GOOD_ENOUGH = 0.05
-ROUNDS = 10
+GOOD_ENOUGH = 0.1
+ROUNDS = 8
+ROUGH_ROUNDS = 4
 ANCHORED_ROUNDS = 2
 ITERATIONS = 25
 BACKTRACKS = 12
@@ -37,7 +38,7 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
     anchored_rounds = ANCHORED_ROUNDS * problem.objective.likelihood.anchored
     u, hessian = u.copy(), np.zeros((*u.shape, u.shape[-1]))
     stuck = np.zeros(len(u), bool)
-    for index in range(ROUNDS // (1 + rough)):
+    for index in range(ROUGH_ROUNDS if rough else ROUNDS):
         if index < max(anchored_rounds, 1):
             problem = problem.anchored_at(u)
             cost, gradient = problem.evaluate(u)
@@ -60,7 +61,7 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
         hessian = hessians(problem, u, None, hessian)
     whitening = Whitening.of(problem, hessian)
     distance = _distance(problem, hessian, gradient)
-    converged = np.isfinite(cost) & (distance < 2 * GOOD_ENOUGH)
+    converged = np.isfinite(cost) & (distance < GOOD_ENOUGH)
     # A last Newton step is free, and squares the error.
     step = -whitening.slope(problem, gradient) * (distance < 10 * TOLERANCE)[:, None]
     return Optimum(problem, whitening.moved(problem, u, step), cost, gradient, whitening, converged)

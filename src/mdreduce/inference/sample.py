@@ -1,5 +1,6 @@
 """Posterior draws by NUTS, started at the mode with its Hessian as the metric."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,12 +17,14 @@ from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
 from mdreduce.inference.batches import in_parallel, take
 from mdreduce.inference.curvature import Whitening
-from mdreduce.inference.objective import Case
-from mdreduce.inference.optimise import Optimum
+from mdreduce.inference.objective import Case, Problem
+from mdreduce.inference.optimise import Optimum, minimise
+from mdreduce.likelihoods.protocol import Rows
 from mdreduce.progress import progress_bar
 
 STEPS_PER_CALL = 25
 DEEPEST_TREE = 8
+MOST_RESTARTS = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Draws:
             "divergences": int(self.statistics["diverging"].sum()),
         }
 
-    def as_dataset(self, runs: list[str]) -> xr.Dataset:
+    def as_dataset(self, runs: Any) -> xr.Dataset:
         """ArviZ's sample_stats, with a dimension `run` if runs were sampled apart."""
         dims = ("chain", "draw", "run")
         dataset = xr.Dataset({name: (dims, values) for name, values in self.statistics.items()})
@@ -48,45 +51,83 @@ class Draws:
 
 
 def sample(optimum: Optimum, settings: FitSettings, seed: int) -> Draws:
-    problem = optimum.problem
-    groups, members, size = optimum.u.shape
-    dimension = len(problem.shared) + members * len(problem.own)
-    # What is common to all runs is computed once, not once a run.
-    rows = problem.cases.rows
-    one_clock = members > 1 and bool(np.all(rows.time == rows.time[0]))
-    clock_axis = None if one_clock else 0
-    case_axes = Case(rows._make([clock_axis, clock_axis, 0, 0]), 0, 0, 0, 0, 0)  # type: ignore[arg-type]
-    u_axes = [None if index in problem.shared else 0 for index in range(size)]
+    sampler = _Sampler(optimum.problem, settings, seed)
+    groups = len(optimum.u)
+    chains = sampler.warmed_up(optimum, np.arange(groups))
+    for _ in range(MOST_RESTARTS):
+        deeper, ends = sampler.found_deeper(optimum, chains)
+        if not deeper.any():
+            break
+        optimum = minimise(optimum.problem, np.where(deeper[:, None, None], ends, optimum.u))
+        chains |= sampler.warmed_up(optimum, np.flatnonzero(deeper))
+    sampler.advance(list(chains.values()), settings.warmup + settings.draws, "Sampling")
 
-    def potential(cases: Case, mode: Array, whitening: Whitening) -> Any:
+    def stacked(*parts: np.ndarray) -> np.ndarray:
+        return (
+            np.stack(parts)
+            .reshape(groups, settings.chains, *parts[0].shape)
+            .transpose(1, 2, 0, *range(3, parts[0].ndim + 2))
+        )
+
+    kept = slice(settings.warmup, settings.warmup + settings.draws)
+    found = jax.tree.map(stacked, *(take(chains[key].record(), kept) for key in sorted(chains)))
+    return Draws(found.pop("u").reshape(settings.chains, settings.draws, -1, optimum.u.shape[-1]), found)
+
+
+@dataclass
+class _Chain:
+    problem: Problem
+    arguments: tuple
+    """The fit's cases, mode and whitening, on the device."""
+    state: Any
+    blocks: list[dict[str, np.ndarray]]
+
+    def record(self) -> dict[str, np.ndarray]:
+        record = jax.tree.map(lambda *parts: np.concatenate(parts), *self.blocks)
+        z, (mode, whitening) = record.pop("z"), jax.device_get(self.arguments[1:])
+        return record | {"u": whitening.moved(self.problem, np.broadcast_to(mode, (len(z), *mode.shape)), z)}
+
+
+class _Sampler:
+    def __init__(self, problem: Problem, settings: FitSettings, seed: int) -> None:
+        self.problem, self.settings, self.seed = problem, settings, seed
+        members, times = problem.members.shape[1], problem.cases.rows.time
+        self.dimension = len(problem.shared) + members * len(problem.own)
+        self.one_clock = members > 1 and bool(np.all(times == times[0]))
+        self._begin, self._step = hmc(potential_fn_gen=self._potential, algo="NUTS")
+        self._first_state, self._steps = compiled(self._start), compiled(self._scan)
+
+    def _potential(self, cases: Case, mode: Array, whitening: Whitening) -> Callable[[Array], Array]:
+        # What is common to all runs is not mapped over, so it is computed once.
+        problem, indices = self.problem, range(mode.shape[1])
+        clock = None if self.one_clock else 0
+        case_axes = Case._make([Rows(clock, clock, 0, 0), *[0] * (len(Case._fields) - 1)])
+        costs = jax.vmap(
+            problem.objective.cost, (case_axes, [None if i in problem.shared else 0 for i in indices])
+        )
+
         def cost(z: Array) -> Array:
             shared, own = whitening.parts(z[None], jnp)
             u = {index: mode[0, index] + shared[0, k] for k, index in enumerate(problem.shared)}
             u |= {index: mode[:, index] + own[0, :, k] for k, index in enumerate(problem.own)}
-            costs = jax.vmap(problem.objective.cost, (case_axes, u_axes))(cases, [u[i] for i in range(size)])
-            return jnp.sum(costs)
+            return jnp.sum(costs(cases, [u[index] for index in indices]))
 
         return cost
 
-    begin, step = hmc(potential_fn_gen=potential, algo="NUTS")
-
-    @compiled
-    def first_state(key: Array, arguments: tuple) -> Any:
-        start_key, key = jax.random.split(key)
-        return begin(
-            jax.random.normal(start_key, (dimension,)),
-            settings.warmup,
-            step_size=dimension**-0.25,
+    def _start(self, key: Array, z: Array, arguments: tuple) -> Any:
+        return self._begin(
+            z,
+            self.settings.warmup,
+            step_size=self.dimension**-0.25,
             adapt_mass_matrix=False,
             max_tree_depth=DEEPEST_TREE,
             model_args=arguments,
             rng_key=key,
         )
 
-    @compiled
-    def advance(state: Any, arguments: tuple) -> tuple[Any, dict[str, Array]]:
+    def _scan(self, state: Any, arguments: tuple) -> tuple[Any, dict[str, Array]]:
         def one(state: Any, _: None) -> tuple[Any, dict[str, Array]]:
-            state = step(state, model_args=arguments)
+            state = self._step(state, model_args=arguments)
             return state, {
                 "z": state.z,
                 "diverging": state.diverging,
@@ -99,31 +140,45 @@ def sample(optimum: Optimum, settings: FitSettings, seed: int) -> Draws:
 
         return jax.lax.scan(one, state, length=STEPS_PER_CALL)
 
-    calls = -(-(settings.warmup + settings.draws) // STEPS_PER_CALL)
-    bar = progress_bar("Sampling", total=groups * settings.chains * calls * STEPS_PER_CALL)
+    def warmed_up(self, optimum: Optimum, groups: np.ndarray) -> dict[tuple[int, int], _Chain]:
+        """New chains for these fits, by fit and number."""
+        chains = {}
+        for group in groups.tolist():
+            cases = take(optimum.problem.cases, self.problem.members[group])
+            if self.one_clock:
+                cases = cases._replace(
+                    rows=cases.rows._replace(time=cases.rows.time[0], gaps=cases.rows.gaps[0])
+                )
+            arguments = jax.device_put((cases, optimum.u[group], take(optimum.whitening, [group])))
+            for number in range(self.settings.chains):
+                random = np.random.default_rng([self.seed, group, number])
+                # Nearer than a posterior draw would be, since a flat direction's Hessian says little far away.
+                z = random.normal(size=self.dimension) / 2
+                state = self._first_state(random.integers(2**32, size=2, dtype=np.uint32), z, arguments)
+                chains[group, number] = _Chain(self.problem, arguments, state, [])
+        self.advance(list(chains.values()), max(self.settings.warmup, 1), "Warming up")
+        return chains
 
-    def chain(number: int) -> dict[str, np.ndarray]:
-        group = number % groups
-        cases = take(problem.cases, problem.members[group])
-        if one_clock:
-            cases = cases._replace(rows=cases.rows._replace(time=rows.time[0], gaps=rows.gaps[0]))
-        whitening = take(optimum.whitening, [group])
-        arguments = jax.device_put((cases, optimum.u[group], whitening))
-        state, blocks = first_state(np.random.SeedSequence([seed, number]).generate_state(2), arguments), []
-        for _ in range(calls):
-            state, block = advance(state, arguments)
-            blocks.append(jax.device_get(block))
-            bar.update(STEPS_PER_CALL)
-        kept = jax.tree.map(
-            lambda *parts: np.concatenate(parts)[settings.warmup :][: settings.draws], *blocks
-        )
-        modes = np.broadcast_to(optimum.u[group], (settings.draws, members, size))
-        return kept | {"z": whitening.moved(problem, modes, kept["z"])}
+    def advance(self, chains: list[_Chain], until: int, label: str) -> None:
+        calls = -(-until // STEPS_PER_CALL) - len(chains[0].blocks)
 
-    with bar:
-        chains = in_parallel(chain, range(settings.chains * groups))
-    found = jax.tree.map(
-        lambda *parts: np.stack(parts).reshape(settings.chains, groups, *parts[0].shape).swapaxes(1, 2),
-        *chains,
-    )
-    return Draws(found.pop("z").reshape(settings.chains, settings.draws, groups * members, size), found)
+        def run(chain: _Chain) -> None:
+            for _ in range(calls):
+                chain.state, block = self._steps(chain.state, chain.arguments)
+                chain.blocks.append(jax.device_get(block))
+                bar.update(STEPS_PER_CALL)
+
+        with progress_bar(label, total=len(chains) * calls * STEPS_PER_CALL) as bar:
+            in_parallel(run, chains)
+
+    def found_deeper(
+        self, optimum: Optimum, chains: dict[tuple[int, int], _Chain]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each fit, whether a chain has met a higher posterior than the mode's, and where the best one was."""
+        ends, costs = optimum.u.copy(), optimum.cost.copy()
+        for (group, _), chain in chains.items():
+            record = chain.record()
+            best = record["lp"].argmax()
+            if -record["lp"][best] < costs[group]:
+                ends[group], costs[group] = record["u"][best], -record["lp"][best]
+        return costs < optimum.cost - 0.5, ends

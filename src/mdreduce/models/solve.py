@@ -12,8 +12,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from mdreduce.models.protocol import Model, Values
 
-TOLERANCE = 1e-9
-MOST_STEPS = 50_000
+TOLERANCE = 1e-8
+MOST_STEPS = 20_000
 
 
 def integrate(model: Model, time: Array, p: Values) -> Array:
