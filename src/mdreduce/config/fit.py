@@ -27,10 +27,13 @@ class FitSettings(Section):
     """Starting values, in place of the automatic ones."""
     options: dict[str, Any] = {}
     """The model's structure, such as `terms: 2`."""
-    likelihood: Literal["auto", "trajectory"] = "auto"
-    """How the model meets the data."""
+    likelihood: Literal["auto", "trajectory", "euler", "transition", "filter"] = "auto"
+    """How the model meets the data. For an SDE, `auto` is `transition` if the whole state is observed without
+    noise and else `filter`. It is `trajectory` for an ODE, for an observable such as energy that is not linear
+    in the state, and for `thermal`, `gp` or `copula` errors."""
     errors: Literal["auto", "thermal", "gaussian", "student_t", "gp", "copula"] = "auto"
-    """The error model. `auto` is `thermal` where the model has a diffusion and kT is known, else `gp`."""
+    """The error model. For a trajectory, `auto` is `thermal` where the model has a diffusion, else `gp`. The
+    innovations of an SDE are `gaussian` or, with `transition` and `euler`, `student_t`."""
     kernel: Annotated[list[Kernel], BeforeValidator(as_list)] = []
     """The correlation of `gp` and `copula` errors, or a list to sum. It is `exponential` unless `errors` is
     `auto`, which chooses it from the data."""
@@ -67,6 +70,13 @@ class FitSettings(Section):
         for name in self.priors:
             if name in self.constants:
                 raise ValueError(f"{name!r} is under both constants and priors. Remove it from one.")
+        if self.likelihood not in ("auto", "trajectory"):
+            allowed = ["auto", "gaussian", *["student_t"] * (self.likelihood != "filter")]
+            if self.kernel or self.errors not in allowed:
+                given = "a kernel" if self.kernel else f"errors: {self.errors}"
+                raise ValueError(
+                    f"likelihood: {self.likelihood} cannot take {given}. Remove it, or use likelihood: trajectory."
+                )
         if self.kernel and self.errors not in ("auto", "gp", "copula"):
             raise ValueError(
                 f"errors: {self.errors} takes no kernel. Remove it, or use errors: gp or copula."

@@ -24,6 +24,10 @@ class Rows(NamedTuple):
     present: Any
     """(N, K)"""
 
+    def head(self, count: int) -> "Rows":
+        """The first rows of one run."""
+        return Rows(*(part[:count] for part in self))
+
 
 class Prediction(NamedTuple):
     """A free-running prediction of K variables, each field (N, K)."""
@@ -61,6 +65,10 @@ class Likelihood(ABC):
     """Whether one run is usually enough to fit, so that runs can be fitted apart and then pooled."""
     anchored = False
     """Whether `anchor` gives anything."""
+    stochastic = False
+    """Whether the noise drives the state, so that each row is predicted from those before it."""
+    warnings: Sequence[str] = ()
+    """What its plan found to distrust."""
 
     def __init__(
         self,
@@ -79,7 +87,7 @@ class Likelihood(ABC):
         unused = {name for name in influence.unused if model.parameters[name].role != "background"}
         moving = (uses | unused | set(own)) - model.known - set(model.setting.constants)
         self.free = [name for name in self.parameters if name in moving]
-        self._length = max(len(self.thin(run).time) for run in model.setting.runs)
+        self.length = max(len(self.thin(run).time) for run in model.setting.runs)
 
     def thin(self, run: Trace) -> Trace:
         """The rows to fit: every `stride`th of the densest variable, and the others at about that spacing."""
@@ -92,7 +100,7 @@ class Likelihood(ABC):
         return run._replace(values=values).observed(self.observed)
 
     def rows(self, runs: Sequence[Trace]) -> Rows:
-        return pack([self.thin(run) for run in runs], self.observed, self._length)
+        return pack([self.thin(run) for run in runs], self.observed, self.length)
 
     def anchor(self, p: Values, nearest: Values, rows: Rows) -> Any:
         """What is held still during one round of optimisation from p. `nearest` fits this run most closely."""
@@ -104,7 +112,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def whitened(self, p: Values, rows: Rows, anchor: Any) -> Array:
-        """(N, K) scores that are independent and standard normal if the model is true."""
+        """(N, K) scores that are independent and standard normal if the model is true; NaN if unscored."""
 
     @abstractmethod
     def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:

@@ -108,7 +108,7 @@ def _filter(system: StateSpace, values: Array, present: Array) -> tuple[list, li
     """For all rows: each block's share of the state before the row, and each observable's update."""
 
     def step(state: tuple[Array, Array], index: Array) -> tuple:
-        (transition, process, *model), *data = _row((system, values, present), index)
+        (transition, process, *model), *data = row_of((system, values, present), index)
         before = [(state[0][span], state[1][span]) for _, span in _spans(transition)]
         state, updates = predict(*state, transition, process), []
         for observable in zip(*model, *data, strict=True):
@@ -131,7 +131,7 @@ def _smooth(
     def step(carry: tuple, row: tuple) -> tuple:
         (score, information), totals = carry
         index, (before, updates) = row
-        transition, process, loading, seen = _row((*system[:3], present), index)
+        transition, process, loading, seen = row_of((*system[:3], present), index)
         found = []
         for k, (mean, covariance, error, variance, gain) in reversed(list(enumerate(updates))):
             surprise = error / variance - _dot(gain, score)
@@ -152,7 +152,7 @@ def _smooth(
         ]
         slopes = [*by_transition, *by_process, *(jnp.stack(part[::-1]) for part in zip(*found, strict=True))]
         totals = [
-            jax.lax.dynamic_update_index_in_dim(total, _row(total, index) + slopes[i], index, 0)
+            jax.lax.dynamic_update_index_in_dim(total, row_of(total, index) + slopes[i], index, 0)
             for i, total in zip(wanted, totals, strict=True)
         ]
         return ((earlier, _symmetric(_times(backward, _transposed(half)))), totals), None
@@ -183,7 +183,7 @@ def _indices(values: Array) -> Array:
     return jnp.arange(len(values), dtype=np.uint32)
 
 
-def _row(arrays: Any, index: Array) -> Any:
+def row_of(arrays: Any, index: Array) -> Any:
     """That row of each array, or the last of one that is shorter."""
     return jax.tree.map(lambda array: jax.lax.dynamic_index_in_dim(array, index, keepdims=False), arrays)
 

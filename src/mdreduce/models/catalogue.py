@@ -6,6 +6,7 @@ BUILT_IN = {
     "oscillator": "oscillator:Oscillator",
     "relaxation": "relaxation:Relaxation",
     "chain": "chain:Chain",
+    "langevin": "langevin:Langevin",
     "thermal_oscillator": "thermal_oscillator:ThermalOscillator",
 }
 

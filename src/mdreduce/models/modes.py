@@ -45,8 +45,19 @@ class Modes(Model):
         """Energy alone fixes only mass·v². With no mass given, v is measured in √energy."""
         return list(self.setting.observed) == ["energy"] and "mass" not in self.setting.constants
 
+    @property
+    def per_unit_mass(self) -> bool:
+        """Without an energy, the noise fixes only kT/mass. With neither known, the mass is 1."""
+        setting = self.setting
+        known = {"mass", "kT", "probe_mass"} & set(setting.constants) or all(
+            np.isfinite(run.kT) for run in setting.runs
+        )
+        return not known and "energy" not in setting.observed
+
     def speed(self, power: float = 1) -> str:
         """The dimension of v to a power."""
+        if list(self.setting.observed) == ["position"] and not self.setting.units.get("velocity"):
+            return f"(position/time)^{power:g}"
         return f"energy^{power / 2:g}" if self.massless else f"velocity^{power:g}"
 
     def initial_state(self, suffix: str = "") -> dict[str, Parameter]:

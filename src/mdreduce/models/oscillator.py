@@ -1,6 +1,7 @@
 """One damped mode."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,15 +11,18 @@ from pydantic import PositiveFloat
 
 from mdreduce.config.section import Section
 from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
+from mdreduce.models.position import position_scale
 from mdreduce.models.protocol import Parameter, Values
 from mdreduce.models.ringing import find_ringing
 from mdreduce.models.setting import Trace
+
+ROWS_FOR_GUESS = 20_000
 
 
 class Oscillator(Modes):
     """One damped mode of velocity v, with energy = ½·mass·v² + floor and velocity = shape·v + noise.
 
-    With amplitude A = √(v² + w²), the options make the decay rate decay_rate + damping_slope·A^power and
+    Its position is position_offset + position_scale·∫shape·v·dt + noise. With amplitude A = √(v² + w²), the options make the decay rate decay_rate + damping_slope·A^power and
     multiply the restoring force by 1 + cubic_stiffness·w².
     """
 
@@ -50,6 +54,16 @@ class Oscillator(Modes):
             )
         if self.options.cubic_stiffness:
             parameters["cubic_stiffness"] = Parameter(f"1/{self.speed(2)}", start=0)
+        if self.per_unit_mass:
+            parameters["mass"] = replace(parameters["mass"], fixed=1)
+            parameters["kT"] = Parameter(self.speed(2), minimum=0, role="background")
+            self.convention += " With no mass or temperature known, kT is per unit mass."
+        if "position" in (*self.setting.observed, *self.setting.validated):
+            parameters |= {
+                "position_offset": Parameter("position", start=0, role="initial"),
+                "position_scale": position_scale(self.setting),
+                "position_noise": Parameter("position", minimum=0, role="background"),
+            }
         self.parameters = parameters
         self.derived = {"quality_factor": Parameter("1", minimum=0)}
         extras = [name for name in ("damping_slope", "cubic_stiffness") if name in parameters]
@@ -80,27 +94,51 @@ class Oscillator(Modes):
         return self._free_motion(time, p) if self.linear else super().solve(time, p)
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
-        return {"energy": p["mass"] * x[0] ** 2 / 2 + p["floor"], "velocity": p["shape"] * x[0]}
+        seen = {
+            "energy": p["mass"] * x[0] ** 2 / 2 + p["floor"],
+            "velocity": p["shape"] * x[0],
+            "position": 0.0,
+        }
+        if "position_scale" in self.parameters:
+            length = p["position_scale"] * p["shape"] / jnp.hypot(p["omega"], p["decay_rate"])
+            seen["position"] = p["position_offset"] + length * x[1]
+        return seen
 
     def noise(self, p: Values) -> Mapping[str, ArrayLike]:
-        return {"velocity": self.other_modes(p, p["shape"] ** 2 / p["mass"])}
+        noise = {"velocity": self.other_modes(p, p["shape"] ** 2 / p["mass"])}
+        return noise | (
+            {"position": jnp.square(p["position_noise"])} if "position_noise" in self.parameters else {}
+        )
 
     def derive(self, p: Values) -> Mapping[str, ArrayLike]:
         return {"quality_factor": p["omega"] / (2 * p["decay_rate"])}
 
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
         observed, constants = self.setting.observed, self.constants
-        from_energy = "velocity" not in observed
+        source = next(name for name in ("velocity", "position", "energy") if name in observed)
+        from_energy = source == "energy"
+        time, values = (
+            part[:ROWS_FOR_GUESS] if self.setting.stochastic else part for part in run.series(source)
+        )
         guesses = []
-        for ringing in find_ringing(
-            *run.series("energy" if from_energy else "velocity"), squared=from_energy
-        ):
+        for ringing in find_ringing(time, values, squared=from_energy):
             guess = {"omega": ringing.omega, "decay_rate": ringing.decay_rate, "phase": ringing.phase}
             if from_energy:
                 guess |= {"amplitude": np.sqrt(2 * ringing.size / constants["mass"]), "floor": ringing.floor}
             else:
-                guess["amplitude"] = ringing.size / abs(constants["shape"])
-                guess["phase"] += np.pi * (constants["shape"] < 0)
+                gain = constants["shape"]
+                if source == "position":
+                    gain *= constants.get("position_scale", 1) / ringing.omega
+                    guess["phase"] += np.pi / 2
+                guess["amplitude"] = ringing.size / abs(gain)
+                guess["phase"] += np.pi * (gain < 0)
+                if self.setting.stochastic:
+                    guess |= self._thermal_guess(run, values[len(values) // 2 :].var() / gain**2)
+            if "position" in observed:
+                position = run.series("position")[1]
+                guess["position_offset"] = position.mean()
+                if source == "velocity":
+                    guess["position_scale"] = ringing.omega * position.std() / (values.std() or 1)
             if not from_energy and "energy" in observed:
                 time, energy = run.series("energy")
                 v, _ = free_motion(
@@ -111,11 +149,26 @@ class Oscillator(Modes):
             guesses.append(guess)
         return guesses
 
+    def _thermal_guess(self, run: Trace, variance: float) -> dict[str, float]:
+        """The kT or the mass at which v has this variance."""
+        kT = self.constants.get("kT", run.kT)
+        return (
+            {"mass": kT / variance}
+            if np.isfinite(kT)
+            else {"kT": variance * self.constants.get("mass", 1), "mass": 1}
+        )
+
     def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
-        if variable != "velocity":
+        if variable not in ("velocity", "position"):
             return p, ""
         time, measured = first_period(run, variable, p["omega"])
-        v, _ = free_motion(time, p["omega"], p["decay_rate"], p["amplitude"], p["phase"], np)
+        v, w = free_motion(time, p["omega"], p["decay_rate"], p["amplitude"], p["phase"], np)
+        if variable == "position":
+            length, offset = np.polyfit(w, measured, 1)
+            scale = length * np.hypot(p["omega"], p["decay_rate"]) / p["shape"]
+            return {**p, "position_scale": scale, "position_offset": offset}, alignment_note(
+                scale_known=False
+            )
         scale = v @ measured / (v @ v)
         shape = np.copysign(p["shape"], scale) if self.scale_known else scale
         return {**p, "shape": shape}, alignment_note(self.scale_known)

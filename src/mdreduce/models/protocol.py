@@ -1,9 +1,9 @@
 """The one protocol that every model follows, built in or the user's own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,17 @@ class Parameter:
     """The default prior's width, in e-folds if there is a minimum and else in typical sizes."""
 
 
+class Structure(NamedTuple):
+    """What a model has chosen for itself from the data."""
+
+    options: Mapping[str, Any]
+    stride: int
+    start: Mapping[str, float]
+    methods: str
+    """How it chose, in a sentence."""
+    curves: Mapping[str, xr.Dataset]
+
+
 class Model:
     """dx = drift(t, x, p)·dt + diffusion(t, x, p)·dW from x(0) = initial(p), seen through observe(t, x, p).
 
@@ -58,6 +69,11 @@ class Model:
     """The state is this many equal blocks that move independently and add up in each observable."""
     stiff: bool | None = None
     """Whether to integrate implicitly. By default, a trial decides."""
+    steady: Callable[..., Array] | None = None
+    """A method, if the runs sample the steady state: the variances (n,) of its independent components, given p."""
+    delay = 0.0
+    """The step of a linear model in discrete time, for which one Euler step is exact. Its state is its one
+    observable's last n deviations from the mean, the newest first."""
 
     class Options(Section):
         """The keys under `options`."""
@@ -111,6 +127,16 @@ class Model:
             from mdreduce.models.solve import is_stiff
 
             self.stiff = is_stiff(self)
+
+    def choose_structure(self, stride: int | None) -> Structure | None:
+        """For an SDE whose size depends on the data. `stride` is the config's."""
+        return None
+
+    def adopt(self, options: Mapping[str, Any]) -> None:
+        """Become the model with these options."""
+        rebuilt = type(self)(replace(self.setting, options=options))
+        vars(self).clear()
+        vars(self).update(vars(rebuilt))
 
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
         """Places to start the search, each naming some of the parameters. By default, a scatter of them."""

@@ -9,6 +9,8 @@ import numpy as np
 
 from mdreduce import units
 
+ROWS_FOR_TIMESCALE = 100_000
+
 
 class Trace(NamedTuple):
     """One run, in the data's units."""
@@ -43,12 +45,32 @@ class Setting:
     constants: Mapping[str, float | str] = field(default_factory=dict)
     start: Mapping[str, float | str] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
+    stochastic: bool = False
+    """Whether the model is fitted as an SDE."""
+
+    @property
+    def sample(self) -> Sequence[Trace]:
+        return self.runs[:: max(1, len(self.runs) // 16)]
+
+    @cached_property
+    def spacing(self) -> float:
+        """The usual time between observed rows."""
+        return float(np.median([np.median(np.diff(run.observed(self.observed).time)) for run in self.sample]))
+
+    @cached_property
+    def timescale(self) -> float:
+        """The time in which the quickest observed variable moves by about its own spread."""
+        return min(
+            float(np.median([_timescale(*run.series(name)) for run in self.sample])) for name in self.observed
+        )
 
     @cached_property
     def sizes(self) -> dict[str, float]:
-        """The duration of a run, and the spread of each variable within one."""
-        sample = self.runs[:: max(1, len(self.runs) // 16)]
-        sizes = {"time": float(np.median([run.time[-1] for run in sample]))}
+        """The duration of a run or an SDE's `timescale`, and the spread of each variable within a run."""
+        sample = self.sample
+        sizes = {
+            "time": self.timescale if self.stochastic else float(np.median([run.time[-1] for run in sample]))
+        }
         for name in self.runs[0].values:
             columns = [values for run in sample if len(values := run.series(name)[1])]
             if columns:
@@ -60,3 +82,17 @@ class Setting:
         """The size that the data suggest for a quantity of this dimension, such as "energy/time"."""
         powers = units.powers_of(dimension, list(self.sizes))
         return float(np.prod([self.sizes.get(name, 1.0) ** power for name, power in powers.items()]))
+
+
+def _timescale(time: np.ndarray, values: np.ndarray) -> float:
+    """The lag at which the mean square change reaches the variance, or would by diffusion if that is sooner."""
+    time, values = time[:ROWS_FOR_TIMESCALE], values[:ROWS_FOR_TIMESCALE]
+    lags = np.unique(np.geomspace(1, max(1, len(values) // 2), 40).astype(int))
+    spread, soonest = values.var(), float(lags[-1])
+    for lag in lags:
+        if lag >= soonest:
+            break
+        soonest = min(
+            soonest, lag * max(1, spread / (np.mean((values[lag:] - values[:-lag]) ** 2) or np.nan))
+        )
+    return float(soonest * np.median(np.diff(time)))

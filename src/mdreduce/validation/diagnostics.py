@@ -29,7 +29,9 @@ def whitened_residuals(found: Estimate) -> dict[str, list[np.ndarray]]:
     )
     scores = whiten(cases, index, found.u[index])
     return {
-        name: [scores[run, cases.rows.present[run, :, k], k] for run in index]
+        name: [
+            scores[run, cases.rows.present[run, :, k] & np.isfinite(scores[run, :, k]), k] for run in index
+        ]
         for k, name in enumerate(objective.likelihood.observed)
     }
 

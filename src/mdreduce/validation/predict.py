@@ -62,7 +62,7 @@ class Predictor:
         for index, run in enumerate(runs):
             p = take(dict(values), index)
             for name in model.setting.validated:
-                if len(run.series(name)[0]):
+                if len(run.series(name)[0]) and not self.likelihood.stochastic:
                     p, self.notes[name] = model.align(p, run, name)
             points.append(p)
         return as_table([{**take(dict(values), index), **p} for index, p in enumerate(points)])
@@ -108,9 +108,11 @@ def first_window(found: Estimate, predicted: Mapping[str, list[Predicted]]) -> f
     else for two turns of the fitted path, and at most a tenth of a run."""
     likelihood = found.objective.likelihood
     unknowns = sum(spec.role == "initial" for spec in found.objective.coordinates.specs)
+    run = predicted[likelihood.observed[0]][0]
+    if likelihood.stochastic:
+        return LONGEST_WINDOW * np.ptp(run.time) * (unknowns > 0)
     if unknowns <= len(likelihood.observed):
         return 0.0
-    run = predicted[likelihood.observed[0]][0]
     speed = np.std(np.diff(run.mean) / np.diff(run.time))
     return min(LONGEST_WINDOW * np.ptp(run.time), 4 * np.pi * np.std(run.mean) / speed if speed else np.inf)
 

@@ -46,7 +46,7 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
     if held_out:
         metrics["holdout_r2"] = {name: scores.median_r2(each[fitted:]) for name, each in predicted.items()}
 
-    curves, warnings = {}, []
+    curves, warnings = {}, list(likelihood.warnings)
     for name, each in predicted.items():
         if name in setting.validated or name == "velocity":
             curves |= diagnostics.dynamics_curves(name, each, setting.units)
