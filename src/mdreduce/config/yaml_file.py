@@ -80,6 +80,8 @@ def read_yaml(path: str | Path) -> Any:
 def _hint(line: str) -> str:
     if "\t" in line:
         return "YAML takes no tabs: use spaces."
+    if "\xa0" in line:
+        return "The line holds a no-break space, as pasted from a web page. Type it again."
     if "\\" in line:
         return "Write paths with /, not with a backslash."
     if re.search(r"[“”‘’]", line):

@@ -4,12 +4,14 @@ import faulthandler
 import json
 import logging
 import os
+import platform
 import sys
 import warnings
 from pathlib import Path
 
 from mdreduce.errors import InputError
 from mdreduce.workflow import jobs
+from mdreduce.workflow.layout import STATE
 from mdreduce.workflow.locks import hold
 from mdreduce.workflow.tasks import Task
 
@@ -22,6 +24,7 @@ def main(task_file: str, threads: str) -> int:
     # A job of a killed workflow may live on, and would write the same files.
     hold(str(task.log), wait=True)
     _limit_libraries(threads, gpu=task.job == "fit" and task.arguments["gpu"])
+    _keep_compiled_code()
     log = _open_log(task.log)
     try:
         getattr(jobs, task.job)(**task.wildcards, **task.arguments)
@@ -50,6 +53,14 @@ def _limit_libraries(threads: str, gpu: bool) -> None:
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     if not gpu:
         os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def _keep_compiled_code() -> None:
+    """Compiling is half of a small fit's time, and a changed fit needs much the same code again."""
+    # The code suits one machine's processor. An entry cut short by a kill only costs its compilation.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(STATE / "compiled" / platform.node()))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 def _open_log(path: Path) -> logging.Logger:

@@ -10,7 +10,7 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from importlib.metadata import distribution, version
 from pathlib import Path
@@ -46,7 +46,7 @@ class Task:
 
     @cached_property
     def text(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        return json.dumps({one.name: getattr(self, one.name) for one in fields(self)}, sort_keys=True)
 
     @cached_property
     def path(self) -> Path:
