@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import platform
+import shutil
 import sys
 import warnings
 from pathlib import Path
@@ -16,6 +17,7 @@ from mdreduce.workflow.locks import hold
 from mdreduce.workflow.tasks import Task
 
 ERROR = "Error: "
+NEARLY_FULL_BYTES = 10_000_000
 
 
 def main(task_file: str, threads: str) -> int:
@@ -29,12 +31,15 @@ def main(task_file: str, threads: str) -> int:
     try:
         getattr(jobs, task.job)(**task.wildcards, **task.arguments)
     except (InputError, OSError) as error:
-        log.error("%s%s", ERROR, error)
+        message = str(error)
     except Exception as error:
         log.debug("Unexpected failure", exc_info=True)
-        log.error("%s%s: %s (details in %s)", ERROR, type(error).__name__, error, task.log)
+        message = f"{type(error).__name__}: {error} (details in {task.log})"
     else:
         return 0
+    # NetCDF reports a full disk as an error of its own.
+    nearly_full = shutil.disk_usage(task.log.parent).free < NEARLY_FULL_BYTES
+    log.error("%s%s%s", ERROR, message, " The disk is nearly full: make room, then run again." * nearly_full)
     return 1
 
 
