@@ -17,7 +17,7 @@ JITTER = 0.2
 TOLERANCE, ROUNDING = 1e-7, 1e-13
 
 
-class Structure(NamedTuple):
+class Operators(NamedTuple):
     """At one state, or stacked."""
 
     poisson: np.ndarray
@@ -33,9 +33,9 @@ def check_structure(model: Metriplectic) -> None:
     if model.constants.get("k_B", 0) < 0:
         raise InputError(f"k_B: give 0 or a number above it, not {model.constants['k_B']:g}.")
     states, sizes, found = _probe(model)
-    broken = {}
+    broken: dict[str, int] = {}
     for index in reversed(range(STATES)):
-        at = Structure(*(part[index] for part in found))
+        at = Operators(*(part[index] for part in found))
         if all(np.isfinite(part).all() for part in at):
             broken |= dict.fromkeys(_broken(at, sizes), index)
     inside = np.isfinite(found.by_energy + found.by_entropy).all(axis=1)
@@ -49,7 +49,7 @@ def check_structure(model: Metriplectic) -> None:
         )
 
 
-def _probe(model: Metriplectic) -> tuple[np.ndarray, np.ndarray, Structure]:
+def _probe(model: Metriplectic) -> tuple[np.ndarray, np.ndarray, Operators]:
     """The states (STATES, n), each component's size (n,), and the structure there."""
     random = np.random.default_rng(0)
     runs = model.setting.runs[:: max(1, len(model.setting.runs) // 4)][:4]
@@ -82,10 +82,10 @@ def _probe(model: Metriplectic) -> tuple[np.ndarray, np.ndarray, Structure]:
     sizes = np.where(sizes > 0, sizes, np.where(reach > 0, reach, sizes.max() or 1.0))
     offsets[1:] = JITTER * sizes * random.uniform(-1, 1, offsets[1:].shape)
     states, _, found = jax.device_get(evaluate(offsets, values))
-    return states, sizes, Structure(*found)
+    return states, sizes, Operators(*found)
 
 
-def _broken(at: Structure, sizes: np.ndarray) -> list[str]:
+def _broken(at: Operators, sizes: np.ndarray) -> list[str]:
     poisson, friction, factored = (matrix / np.outer(sizes, sizes) for matrix in at[:3])
     # With a unit diagonal, the eigenvalues do not depend on the components' units.
     root = np.sqrt(np.abs(np.diag(friction)) + ROUNDING / TOLERANCE * (np.abs(friction).max() or 1.0))

@@ -24,11 +24,10 @@ BATH = "bath_temperature"
 class ThermalOscillator(Metriplectic):
     """One damped mode whose lost energy warms a finite bath, in metriplectic form.
 
-    The state is the oscillator's (v, w), and the change of the total energy over `mass`, which stays zero.
-    The bath holds what the wave has lost, at starting_temperature + heat/heat_capacity. S is in units of k_B.
+    The state is the oscillator's (v, w), and the total energy over `mass`, counted from the bath's at the
+    start. The bath holds what the wave has lost, at starting_temperature + heat/heat_capacity. S is in k_B.
     """
 
-    convention = Oscillator.convention
     stiff = False
     Options = Oscillator.Options  # type: ignore[assignment]
 
@@ -44,12 +43,18 @@ class ThermalOscillator(Metriplectic):
                 f"{BATH} instead."
             )
         self.mode = Oscillator(replace(setting, observed=of_wave))
+        self.convention = self.mode.convention
+        if capacity_given and self.mode.per_unit_mass:
+            raise InputError(
+                "constants: heat_capacity needs the wave's energy. Give mass too, or observe energy."
+            )
         # Where neither the data nor a constant tell its size, the bath is infinite.
         self.finite = capacity_given or self.sees_bath
         self.linear = self.mode.linear and not self.finite
         degrees = BATH if units.get(BATH) or self.sees_bath else "temperature"
-        self.boltzmann = thermal_energy_factor(units.get(degrees, ""), units.get("energy", ""))
-        self.balance_units = units.get("energy", ""), "kB"
+        energy_unit = "" if self.mode.per_unit_mass else units.get("energy", "")
+        self.boltzmann = thermal_energy_factor(units.get(degrees, ""), energy_unit)
+        self.balance_units = energy_unit, "kB"
 
         parameters, derived = dict(self.mode.parameters), dict(self.mode.derived)
         capacity = Parameter(f"energy/{degrees}", minimum=0)
@@ -60,7 +65,7 @@ class ThermalOscillator(Metriplectic):
             parameters["warming"] = Parameter(f"{degrees}/{self.mode.speed(2)}")
             if "energy" in setting.observed or "mass" in setting.constants:
                 derived["heat_capacity"] = capacity
-        if self.finite:
+        if self.sees_bath or (capacity_given and "energy" in setting.observed):
             derived["temperature_rise"] = Parameter(degrees, role="initial")
         if BATH in (*setting.observed, *setting.validated):
             parameters["starting_temperature"] = Parameter(
@@ -75,7 +80,7 @@ class ThermalOscillator(Metriplectic):
         return (v**2 + w**2 + p.get("cubic_stiffness", 0.0) * w**4 / 2) / 2
 
     def _heat(self, x: Array, p: Values) -> Array:
-        return self._wave(self.initial(p), p) + x[2] - self._wave(x, p)
+        return x[2] - self._wave(x, p)
 
     def _warming(self, p: Values) -> Array:
         """mass/heat_capacity."""
@@ -100,8 +105,7 @@ class ThermalOscillator(Metriplectic):
         return p["mass"] * self._wave(x, p)
 
     def energy(self, x: Array, p: Values) -> Array:
-        """Counted from that of the bath at the start."""
-        return p["mass"] * (self._wave(self.initial(p), p) + x[2])
+        return p["mass"] * x[2]
 
     def entropy(self, x: Array, p: Values) -> Array:
         return self._entropy_of(self._heat(x, p), p)
@@ -124,11 +128,12 @@ class ThermalOscillator(Metriplectic):
         return jnp.zeros(3) if self.linear else super().divergence(x, p)
 
     def initial(self, p: Values) -> Array:
-        return jnp.append(self.mode.initial(p), 0.0)
+        start = self.mode.initial(p)
+        return jnp.append(start, self._wave(start, p))
 
     def solve(self, time: Array, p: Values) -> Array:
         of_mode = {name: p[name] for name in self.mode.parameters}
-        return jnp.pad(self.mode.solve(time, of_mode), [(0, 0), (0, 1)])
+        return jnp.c_[self.mode.solve(time, of_mode), jnp.full(len(time), self.initial(p)[2])]
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
         start = p.get("starting_temperature", p["kT"] / (self.boltzmann or 1.0))
@@ -139,13 +144,15 @@ class ThermalOscillator(Metriplectic):
 
     def derive(self, p: Values) -> Mapping[str, ArrayLike]:
         found = dict(self.mode.derive(p))
-        if self.finite:
-            found["temperature_rise"] = self._warming(p) * self._wave(self.initial(p), p)
+        if "temperature_rise" in self.derived:
+            found["temperature_rise"] = self._warming(p) * self.initial(p)[2]
         if "heat_capacity" in self.derived:
             found["heat_capacity"] = p["mass"] / p["warming"]
         return found
 
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
+        if self.setting.stochastic != self.mode.setting.stochastic:
+            self.mode.setting = replace(self.mode.setting, stochastic=self.setting.stochastic)
         guesses = [dict(guess) for guess in self.mode.guess(run)]
         if self.sees_bath:
             time, measured = run.series(BATH)
@@ -174,6 +181,8 @@ class ThermalOscillator(Metriplectic):
         each = {name: values[:, None] for name, values in p.items()}
         if "energy" in self.setting.observed:
             wave = 2 * (mean("energy") - each["floor"])
+        elif "velocity" not in self.setting.observed:
+            return {}
         else:
             # What the other modes add to the probe shows in what the fit leaves unexplained.
             left = [

@@ -26,14 +26,19 @@ def thermodynamic_curves(
     model: "Metriplectic", runs: Sequence[Trace], values: Mapping[str, np.ndarray]
 ) -> dict[str, xr.Dataset]:
     """Means over the runs that last as long as the median one."""
-    typical = runs[np.argsort([run.time[-1] for run in runs])[(len(runs) - 1) // 2]]
+    typical = sorted(runs, key=lambda run: run.time[-1])[(len(runs) - 1) // 2]
     time = typical.time[:: -(-len(typical.time) // MOST_TIMES)]
     chosen = np.flatnonzero([run.time[-1] >= time[-1] for run in runs])
     chosen = chosen[:: -(-len(chosen) // MOST_RUNS)]
     p = {name: np.asarray(values[name])[chosen] for name in model.parameters}
+    runs = [runs[index] for index in chosen]
+    if model.setting.stochastic:  # whose likelihoods fit no initial state
+        guesses = [model.complete(model.guess(run)[0], run) for run in runs]
+        initial = [name for name, spec in model.parameters.items() if spec.role == "initial"]
+        p |= {name: np.array([guess[name] for guess in guesses]) for name in initial}
     states = jax.jit(jax.vmap(lambda p: model.solve(jnp.asarray(time), p)))(p)
     fitted = balance_at(model, states, p)
-    measured = model.measured_balance([runs[index] for index in chosen], time, states, p)
+    measured = model.measured_balance(runs, time, states, p)
     for balance in (measured, fitted):
         if "wave" in balance:
             balance["share"] = balance["wave"] / fitted["energy"]
@@ -46,7 +51,7 @@ def thermodynamic_curves(
         "entropy": (Axis("entropy produced", entropy_unit), "The entropy, which the model never lowers."),
         "share": (Axis("wave's share of energy"), "The share of the energy that is not yet heat."),
     }
-    curves = {}
+    curves: dict[str, xr.Dataset] = {}
     for name in (name for name in panels if name in fitted):
         lines = {"md": _mean("MD", measured[name], band=True)} if name in measured else {}
         lines["model"] = _mean("model", fitted[name])
