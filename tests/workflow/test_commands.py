@@ -1,5 +1,6 @@
 """`mdreduce inspect`, `init` and the arguments of `run`."""
 
+import gzip
 import shutil
 from pathlib import Path
 
@@ -95,6 +96,13 @@ def test_runs_named_without_numbers_are_replicas():
     assert init("alpha.csv", "beta.csv").ensembles["runs"].files == ["{run}.csv"]
 
 
+def test_the_files_of_one_run_are_no_replicas():
+    Path("log.lammps").write_bytes(gzip.decompress((RUNS / "run_01/log.lammps.gz").read_bytes()))
+    for name in ("in.lammps", "velocity.dat.gz"):
+        shutil.copy(RUNS / "run_01" / name, ".")
+    assert [one.files for one in init().ensembles.values()] == [["log.lammps", "velocity.dat.gz"]]
+
+
 def test_runs_that_were_not_named_are_left_out():
     for run in range(4):
         write_run(Path(f"run_{run}/e.csv"), run)
@@ -140,6 +148,21 @@ def test_ringing_is_told_from_noise_and_decay():
         assert first_choice({"x": decay * np.cos(random.uniform(5, 60) * time) + noise}).model == "oscillator"
         for plain in (noise, decay, decay + noise, noise.cumsum()):
             assert first_choice({"x": plain}).model == "relaxation"
+
+
+def test_a_steady_velocity_is_told_from_one_that_decays():
+    noise = np.random.default_rng(0).normal(0, 0.05, 1000)
+    assert first_choice({"velocity": noise}).model == "markov"
+    assert first_choice({"velocity": noise + np.exp(-np.arange(1000) / 100)}).model == "relaxation"
+
+
+def test_a_structure_file_is_no_ensemble_but_output_of_that_name_is():
+    write_run(Path("in/energy.csv"), 0)
+    np.savetxt("in/bar.data", np.arange(30).reshape(10, 3))
+    assert init("in").ensembles["in"].files == ["in/energy.csv"]
+    Path("config.yaml").unlink()
+    Path("in/energy.csv").replace("in/bar.data")
+    assert init("in/bar.data", "in").ensembles["in"].files == ["in/bar.data"]
 
 
 def test_run_adds_only_what_is_missing(monkeypatch):

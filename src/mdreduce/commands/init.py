@@ -73,7 +73,7 @@ def unpack_example() -> str:
 def write_config(arguments: list[str]) -> str:
     """Write the config for these folders, files or patterns, and say what it holds."""
     _refuse_to_replace(CONFIG)
-    ensembles = survey(arguments or ["."])
+    ensembles = survey(arguments)
     if not ensembles and arguments:
         raise InputError(
             "none of these files is MD output with two rows or more. `mdreduce inspect FILE` says why."
@@ -137,7 +137,7 @@ def _draft(name: str, ensemble: list[Series]) -> Draft:
     problem, samples = "", dict.fromkeys(chosen, np.empty(0))
     try:
         check_ensemble(settings)
-        if (traces := sample_traces(settings)) is not None:
+        if (traces := sample_traces(settings, however_slow=True)) is not None:
             samples = {
                 key: max((row[np.isfinite(row)] for row in traces[key].to_numpy()), key=len) for key in chosen
             }
@@ -206,7 +206,10 @@ def _fit_lines(draft: Draft) -> list[str]:
 
 def _summary(draft: Draft) -> str:
     settings, count = draft.settings, len(draft.series[0].files)
-    variables = ", ".join(f"{name} = {column}" for name, column in settings["variables"].items())
+    columns = {
+        name: one if isinstance(one, str) else one["column"] for name, one in settings["variables"].items()
+    }
+    variables = ", ".join(f"{name} = {column}" for name, column in columns.items())
     lines = [f"  {draft.name}: {count} run{'s' * (count != 1)} in {' and '.join(settings['files'])}"]
     lines += [f"    {variables}; model: {draft.fit.model}"]
     lines += [f"    {NO_CLOCK}"] * ("units" in settings) + [f"    Mend this first: {draft.problem}"] * bool(

@@ -37,9 +37,18 @@ class Series:
 
 
 def survey(arguments: list[str]) -> list[list[Series]]:
-    """The ensembles among these folders, files and patterns. In each, the most complete series is first."""
+    """The ensembles among these folders, files and patterns, or in this folder if none is given.
+
+    In each, the series with the most runs is first.
+    """
     ensembles: list[list[Series]] = []
-    found = _series(_files(arguments))
+    files = _files(arguments or ["."])
+    if len(files) == 1 and arguments:
+        # If the one file cannot be read, its reader says why.
+        with warnings.catch_warnings(action="ignore"):
+            list_blocks(files[0])
+    readable = _series(files)
+    found = [series for series in readable if not _is_doubtful(series)] or (readable if arguments else [])
     for series in sorted(found, key=lambda one: (-len(one.files), natural(one.pattern))):
         # A second series with the same columns is another experiment, and no further file of the same runs.
         homes = [
@@ -55,18 +64,23 @@ def survey(arguments: list[str]) -> list[list[Series]]:
     return ensembles
 
 
+def _is_doubtful(series: Series) -> bool:
+    name = Path(series.sample).name
+    return name.startswith("slurm-") or (
+        series.block.attrs["format"] == "table" and bool(NOT_OUTPUT.search(name))
+    )
+
+
 def _files(arguments: list[str]) -> list[str]:
-    named: list[str] = []
-    walked: list[str] = []
+    files: list[str] = []
     for argument in arguments:
         pattern = str(Path(argument.replace(RUN, "*")).expanduser())
         matches = [argument] if Path(argument).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
         if not matches:
             raise InputError(f"nothing matches {argument!r}. Give the folder of your runs, or their files.")
-        named += [match for match in matches if Path(match).is_file()]
-        walked += [file for match in matches for file in _walk(match)]
-    outputs = [file for file in named + walked if not NOT_OUTPUT.search(Path(file).name)] or named
-    return sorted({_shortest(file) for file in outputs}, key=natural)
+        files += [match for match in matches if Path(match).is_file()]
+        files += [file for match in matches for file in _walk(match)]
+    return sorted({_shortest(file) for file in files}, key=natural)
 
 
 def _walk(top: str) -> Iterator[str]:
@@ -105,9 +119,11 @@ def _series(files: list[str]) -> list[Series]:
         blocks = [(file, block) for file in sampled if (block := _last_block(file))]
         kinds = [_kind(block) for _, block in blocks]
         usual = max(kinds, key=kinds.count, default=None)
-        if usual and 2 * kinds.count(usual) > len(blocks):
+        # A shared suffix alone is weak evidence: in.lammps is no failed replica of log.lammps.
+        by_suffix = ranks[pattern][1] == 0
+        if usual and 2 * kinds.count(usual) > len(sampled if by_suffix else blocks):
             found.append(Series(pattern, members, *blocks[kinds.index(usual)]))
-        elif blocks or ranks[pattern][1] == 0:
+        elif blocks or by_suffix:
             continue
         left -= set(members.values())
     folders = tuple(

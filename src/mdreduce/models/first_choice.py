@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdreduce.models.catalogue import BUILT_IN
-
 FEWEST_PERIODS = 4
 PEAK_OVER_SIDES = 30
 
@@ -24,7 +22,7 @@ class FirstChoice(NamedTuple):
 
 
 def first_choice(samples: Mapping[str, np.ndarray]) -> FirstChoice:
-    """`samples` has one run's finite values of each variable; they are empty if the files are too large."""
+    """`samples` has one run's finite values of each variable; they are empty if no run is long enough."""
     for variable, values in samples.items():
         if _rings(values):
             why = "it oscillates, so this fits one damped mode"
@@ -34,14 +32,19 @@ def first_choice(samples: Mapping[str, np.ndarray]) -> FirstChoice:
                 constants = "{mass: 1, shape: 1, probe_mass: 1}"
                 return FirstChoice("oscillator", why, variable, name, "velocity", constants)
             return FirstChoice("oscillator", why, variable, name)
-    first = next(iter(samples))
-    if first == "velocity" and "markov" in BUILT_IN:
-        return FirstChoice(
-            "markov", "a velocity that does not ring gives a diffusion coefficient", first, first
-        )
-    return FirstChoice(
-        "relaxation", "no oscillation was seen, so this fits an exponential decay", first, first
-    )
+    first, values = next(iter(samples.items()))
+    if first == "velocity" and _is_steady(values):
+        why = "it is a velocity that fluctuates about zero, so this finds its diffusion coefficient"
+        return FirstChoice("markov", why, first, first)
+    why = "no oscillation was seen, so this fits an exponential decay"
+    return FirstChoice("relaxation", why, first, first)
+
+
+def _is_steady(values: np.ndarray) -> bool:
+    """Whether each quarter of the trace crosses zero, and the first is under twice the last in size."""
+    quarters = np.array_split(values, 4)
+    crosses = all((part > 0).any() and (part < 0).any() for part in quarters)
+    return crosses and bool(np.mean(quarters[0] ** 2) < 4 * np.mean(quarters[-1] ** 2))
 
 
 def _rings(values: np.ndarray) -> bool:

@@ -13,12 +13,13 @@ FEWEST_ROWS = 16
 BYTES_SAMPLED = 50_000_000
 
 
-def sample_traces(settings: dict[str, Any]) -> xr.Dataset | None:
+def sample_traces(settings: dict[str, Any], however_slow: bool = False) -> xr.Dataset | None:
     """The usable ones of the first few runs; None if there are none, or reading them would be slow."""
-    names, size = [], 0
+    names: list[str] = []
+    size = 0
     for run, files in list(find_runs(settings["files"]).items())[:RUNS_SAMPLED]:
         size += sum(file.stat().st_size for file in files if file.exists())
-        if size <= BYTES_SAMPLED:
+        if size <= BYTES_SAMPLED or (however_slow and not names):
             names.append(run)
     if not names:
         return None
