@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from mdreduce.likelihoods import statespace
-from mdreduce.likelihoods.grid import with_missing_rows
 from mdreduce.likelihoods.moments import linear_step, propagate
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, Rows
 from mdreduce.likelihoods.stationary import LEAST_SCALE
+from mdreduce.models.grid import with_missing_rows
 from mdreduce.models.influence import Influence
 from mdreduce.models.linear import times
 from mdreduce.models.protocol import Model, Parameter, Values
