@@ -12,6 +12,7 @@ from mdreduce.inference.optimise import Optimum, minimise
 from mdreduce.inference.plan import Plan
 from mdreduce.inference.pool import Apart, Pooled, from_joint, from_scatter
 from mdreduce.inference.priors import beliefs
+from mdreduce.inference.sandwich import with_blocks
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.models.setting import Trace
 
@@ -93,9 +94,14 @@ def _solve(problem: Problem, nearest: Table | None) -> Optimum:
     return minimise(replace(problem, nearest=closest), problem.start)
 
 
+def _each_alone(optimum: Optimum) -> Apart:
+    apart = Apart.of(optimum)
+    return with_blocks(apart, optimum) if optimum.problem.objective.likelihood.stochastic else apart
+
+
 def _apart(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Estimate:
     optimum = _solve(objective.apart(rows, starts, per_run, len(rows.time)), nearest=starts)
-    apart = Apart.of(optimum)
+    apart = _each_alone(optimum)
     return Estimate(
         objective, "scatter", per_run, optimum, apart, from_scatter(objective.coordinates, apart), apart.u
     )
@@ -121,7 +127,7 @@ def _together(
         objective.apart(rows, {**starts, **objective.coordinates.values(u)}, per_run, len(u)), nearest=starts
     )
     return Estimate(
-        objective, scheme, per_run, optimum, Apart.of(alone), from_joint(optimum, scheme == "jackknife"), u
+        objective, scheme, per_run, optimum, _each_alone(alone), from_joint(optimum, scheme == "jackknife"), u
     )
 
 

@@ -9,7 +9,7 @@ from mdreduce.config.fit import FitSettings
 from mdreduce.errors import InputError
 from mdreduce.inference.objective import as_table
 from mdreduce.inference.plan import Plan
-from mdreduce.inference.strides import Rung, Sweep, plateau, steadiest, stride_curve
+from mdreduce.inference.strides import Rung, Sweep, choose, plateau, stride_curves
 from mdreduce.likelihoods.delayed import Delayed
 from mdreduce.likelihoods.filter import Filter
 from mdreduce.likelihoods.stochastic import Stochastic
@@ -22,6 +22,7 @@ from mdreduce.models.setting import Trace
 # A Runge–Kutta step is at most this share of the fastest time scale.
 LONGEST_SUBSTEP, MOST_SUBSTEPS = 0.5, 32
 STARTS_TRIED = 2
+MOST_ANSWERS = 2
 
 
 def draft_stochastic(
@@ -63,34 +64,46 @@ def plan_stochastic(model: Model, influence: Influence, settings: FitSettings, k
     starts = as_table(
         [_complete(draft, model.guess(run)[0] if differ else candidates[0], run) for run in runs]
     )
-    answer = _answer(draft)
-    sweep = Sweep(draft, starts, answer)
+    answers = _answers(draft)
+    sweep = Sweep(draft, starts, answers)
     first, start = _first_rung(sweep, candidates)
-    rungs = sweep.climb(first, start, settings.stride or 1)
-    settled = plateau(rungs)
-    if settings.stride or kind == "euler":  # whose bias only grows with the stride
-        rung = next(rung for rung in rungs if rung.stride == (settings.stride or 1))
-    else:
-        rung = settled or steadiest(rungs)
-    fastest = np.abs(rung.rates).max() * rung.stride * model.setting.spacing
+    rungs = sweep.climb(first, start, aliased=kind != "euler")
+    # Euler's bias only grows with the stride.
+    stride = settings.stride or (1 if kind == "euler" else choose(rungs).stride)
+    rung = next((rung for rung in rungs if rung.stride == stride), None)
+    if rung is None:
+        rung = sweep.fit_after([rung for rung in rungs if rung.stride < stride][-1], stride, start)
+        rungs = sorted([*rungs, rung], key=lambda rung: rung.stride)
+    fastest = np.abs(rung.steps).max() * stride
     substeps = int(np.clip(np.ceil(fastest / LONGEST_SUBSTEP), 1, MOST_SUBSTEPS))
     likelihood = draft_stochastic(model, influence, settings, kind, rung.stride, substeps)
-    if settled is None and len(rungs) > 1:
-        least, most = min(each.answer for each in rungs), max(each.answer for each in rungs)
-        likelihood.warnings = [
-            f"{answer} goes from {least:.3g} to {most:.3g} with the stride and does not settle, so its interval "
-            f"leaves out the error of the {'Euler step. Use likelihood: auto' if kind == 'euler' else 'model'}."
-        ]
+    likelihood.warnings = _stride_warnings(rungs, rung, answers[0], kind)
     shared = [name for name in likelihood.free if likelihood.parameters[name].role != "initial"]
     starts |= {name: np.full(len(runs), rung.values[name]) for name in shared}
-    unit = model.unit_of({**likelihood.parameters, **model.derived}[answer])
+    units = {name: model.unit_of({**likelihood.parameters, **model.derived}[name]) for name in answers}
     return Plan(
         likelihood,
         starts,
         {**choices, "stride": rung.stride},
         _methods(likelihood, kind),
-        curves={"stride": stride_curve(rungs, rung.stride, answer, unit)},
+        curves=stride_curves(rungs, stride, units),
     )
+
+
+def _stride_warnings(rungs: Sequence[Rung], used: Rung, answer: str, kind: str) -> list[str]:
+    settled = plateau(rungs)
+    if len(rungs) == 1 or (settled and settled.stride <= used.stride):
+        return []
+    values = [rung.answers[0] for rung in rungs]
+    if kind == "euler":
+        cause = "Euler's step is biased here. Use likelihood: auto."
+    elif settled:
+        cause = f"It settles from stride {settled.stride} on. Remove `stride`."
+    else:
+        cause = "It does not settle, so the interval leaves out the model's own error."
+    return [
+        f"The fit changes with the stride: {answer} goes from {values[0]:.3g} to {values[-1]:.3g}. {cause}"
+    ]
 
 
 def _check_data(model: Model, kind: str) -> None:
@@ -118,14 +131,12 @@ def _complete(likelihood: Stochastic, guess: Mapping[str, float], run: Trace) ->
     return model.complete({**guess, **errors}, run) | given
 
 
-def _answer(likelihood: Stochastic) -> str:
+def _answers(likelihood: Stochastic) -> list[str]:
+    """The first few quantities that the report leads with."""
     model = likelihood.model
     dynamics = [name for name in likelihood.free if likelihood.parameters[name].role == "dynamics"]
-    return next(
-        name
-        for name in (*model.headline, *dynamics, *likelihood.free)
-        if name in (*likelihood.free, *model.derived)
-    )
+    moving = [name for name in model.headline or dynamics if name in (*likelihood.free, *model.derived)]
+    return (moving or likelihood.free)[:MOST_ANSWERS]
 
 
 def _first_rung(sweep: Sweep, candidates: Sequence[dict[str, float]]) -> tuple[Rung, dict[str, float]]:

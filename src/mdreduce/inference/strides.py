@@ -4,61 +4,72 @@ MD is smooth at short times and an SDE is not, so rows that are too close mislea
 into pieces of one length, so that one compiled function serves every stride.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax import Array
 from scipy.special import ndtri
 
 from mdreduce.curves import Axis, Line, curve
 from mdreduce.inference.batches import Batched, take
-from mdreduce.inference.objective import Objective, Problem, Table
+from mdreduce.inference.objective import Case, Objective, Problem, Table
 from mdreduce.inference.optimise import minimise
 from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Rows, pack
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.validation.whiteness import is_white
 
-LADDER = sorted({round(step * 2**power) for power in range(14) for step in (1, 1.5)})
 PIECE = 2048
 # The rows that one stride is fitted to, for a linear and a nonlinear model.
 MOST_ROWS = {True: 2**17, False: 2**14}
 FEWEST_ROWS = 30
-# In one stride the fastest motion may turn this far, short of aliasing at π, and the slowest fade by an e-fold.
-WIDEST_TURN = 2.0
+# Beyond this turn in one stride, aliasing begins to matter.
+WIDEST_TURN = 1.3
+GROWTH, GROWTH_WHEN_ALIASED = 1.6, 2.0
+RUNGS_AFTER_WHITE = 3
+CHEAP_LOSS = 1.35
 
 
 class Rung(NamedTuple):
     stride: int
     values: dict[str, float]
-    answer: float
-    sd: float
-    """Of the answer."""
+    answers: np.ndarray
+    sd: np.ndarray
+    """Of the answers."""
     cost: float
     white: bool
     """Whether the innovations are."""
-    rates: np.ndarray
-    """The eigenvalues of the drift's slope, at some of the data's states."""
+    steps: np.ndarray
+    """The eigenvalues (·, n) of the drift's slope at some of the data's states, times the rows' spacing."""
 
 
 class Sweep:
-    def __init__(self, likelihood: Stochastic, starts: Table, answer: str) -> None:
-        """`starts` has a value for each run, and `answer` names the fitted or derived quantity that is watched."""
-        self.likelihood, self.starts, self.answer = likelihood, starts, answer
+    def __init__(self, likelihood: Stochastic, starts: Table, answers: Sequence[str]) -> None:
+        """`starts` has a value for each run. `answers` are the fitted or derived quantities to watch."""
+        self.likelihood, self.starts = likelihood, starts
         self.length = min(PIECE, likelihood.length)
         self._pieces: dict[int, tuple[Rows, np.ndarray]] = {}
         rows, owner = self.pieces(1)
         self.objective = Objective(likelihood, rows, take(dict(starts), owner), {}, list(likelihood.own))
         self.per_run = np.array([spec.role == "initial" for spec in self.objective.coordinates.specs])
 
-        def inspect(case: object, u: jax.Array) -> tuple:
-            p = self.objective.values(case, u)  # type: ignore[arg-type]
-            return likelihood.whitened(p, case.rows, ()), likelihood.slopes(p, case.rows)  # type: ignore[attr-defined]
+        def inspect(case: Case, u: Array) -> tuple[Array, Array, Array, Array]:
+            def watched(u: Array) -> Array:
+                p = self.objective.values(case, u)
+                p |= likelihood.model.derive(p)
+                return jnp.stack([p[name] for name in answers])
+
+            p = self.objective.values(case, u)
+            scores = jnp.where(case.rows.present, likelihood.whitened(p, case.rows, ()), np.nan)
+            return scores, likelihood.slopes(p, case.rows), watched(u), jax.jacfwd(watched)(u)
 
         self._inspect = Batched(inspect, *rows.time.shape)
-        self._derive = jax.jit(jax.vmap(lambda p: {**p, **likelihood.model.derive(p)}[answer]))
 
     def pieces(self, stride: int) -> tuple[Rows, np.ndarray]:
         """Pieces from all over the runs, and the run that each is from."""
@@ -69,7 +80,7 @@ class Sweep:
             for index in _spread(len(runs), most):
                 run = likelihood.thin(runs[index], stride)
                 edges = np.linspace(0, len(run.time), -(-len(run.time) // self.length) + 1).astype(int)
-                found += [(run, slice(*pair), index) for pair in zip(edges, edges[1:], strict=False)]
+                found += [(run, slice(*pair), index) for pair in pairwise(edges)]
             kept = [found[index] for index in _spread(len(found), most)]
             rows = pack([run.take(part) for run, part, _ in kept], likelihood.observed, self.length)
             self._pieces[stride] = rows, np.array([index for *_, index in kept])
@@ -94,45 +105,65 @@ class Sweep:
         problem, coordinates = self._problem(stride, start), self.objective.coordinates
         optimum = minimise(problem, problem.start, rough=True)
         u, root = optimum.u[0], optimum.whitening.shared_root[0]
-        nearby = np.tile(u[0], (len(root) + 1, 1))
-        nearby[1:, problem.shared] += 1e-4 * root.T
-        held = {name: np.full(len(nearby), values.mean()) for name, values in problem.cases.held.items()}
-        answer, *moved = np.asarray(self._derive({**held, **coordinates.values(nearby)}))
-        scores, slopes = self._inspect(problem.cases, np.arange(len(u)), u)
-        scores = np.where(problem.cases.rows.present, scores, np.nan)
+        scores, slopes, answers, gradients = self._inspect(problem.cases, np.arange(len(u)), u)
+        moves = gradients.mean(axis=0)[:, problem.shared] @ root
+        by_piece = optimum.whitening.scores(problem, optimum.gradient)[0] @ root @ moves.T
         return Rung(
             stride,
             {name: float(value) for name, value in coordinates.values(u[0]).items()},
-            float(answer),
-            float(np.linalg.norm(np.array(moved) - answer) / 1e-4),
+            answers.mean(axis=0),
+            np.maximum(np.linalg.norm(moves, axis=1), np.linalg.norm(by_piece, axis=0)),
             float(optimum.cost[0]),
             all(is_white(list(scores[..., k])) for k in range(scores.shape[-1])),
-            np.linalg.eigvals(np.nan_to_num(slopes[:8], posinf=0, neginf=0)),
+            np.linalg.eigvals(np.nan_to_num(np.concatenate(slopes[:8]), posinf=0, neginf=0))
+            * self.likelihood.model.setting.spacing,
         )
 
-    def climb(self, first: Rung, start: Mapping[str, float], through: int = 1) -> list[Rung]:
-        """Longer and longer strides, while they resolve the motion. Each starts from the fit before."""
-        likelihood, rungs = self.likelihood, [first]
-        # Noise that one stride has no use for may be needed at the next.
-        afresh = {name: start[name] for name in likelihood.own if name in first.values}
-        ladder = [2, 4, 8] if first.white else LADDER[1:]
-        for stride in sorted({*ladder, through} - {1}):
-            if stride == through or self._resolves(rungs[-1], stride):
-                rung = self.fit(stride, rungs[-1].values | afresh)
-                rungs += [rung] * (stride == through or bool(np.isfinite(rung.cost)))
+    def climb(self, first: Rung, start: Mapping[str, float], aliased: bool) -> list[Rung]:
+        """Longer and longer strides, while they resolve the motion or, if `aliased`, its decay."""
+        rungs = [first]
+        while (stride := self._next(rungs[-1], aliased)) and sum(
+            rung.white for rung in rungs
+        ) <= RUNGS_AFTER_WHITE:
+            rung = self.fit_after(rungs[-1], stride, start)
+            if not np.isfinite(rung.cost):
+                break
+            rungs.append(rung)
         return rungs
 
-    def _resolves(self, rung: Rung, stride: int) -> bool:
-        likelihood = self.likelihood
-        steps = rung.rates * stride * likelihood.model.setting.spacing
-        fading = np.abs(steps.real)
+    def fit_after(self, last: Rung, stride: int, start: Mapping[str, float]) -> Rung:
+        # Noise that one stride has no use for may be needed at the next.
+        carried = last.values | {name: start[name] for name in self.likelihood.own if name in last.values}
+        # Shorter strides may have led the fit astray, but a blind start could end on an alias.
+        astray = not last.white and np.abs(last.steps.imag).max() * stride < np.pi
+        starts = [carried, start][: 1 + astray]
+        return self.fit(stride, min(starts, key=lambda start: self.cost(stride, start)))
+
+    def _next(self, rung: Rung, aliased: bool) -> int | None:
+        likelihood, turn = self.likelihood, np.abs(rung.steps.imag).max()
+        stride = max(rung.stride + 1, round(GROWTH * rung.stride))
+        if turn * stride > WIDEST_TURN:
+            if not (aliased and likelihood.linear):
+                return None
+            stride = _clear_of_aliases(rung.steps[0].imag, round(GROWTH_WHEN_ALIASED * rung.stride))
+        fading = np.abs(rung.steps.real) * stride
         slowest = np.where(fading > 1e-9, fading, np.inf).min(axis=-1)
-        return bool(
-            likelihood.length / stride >= FEWEST_ROWS
-            and np.abs(steps.imag).max() <= WIDEST_TURN
-            and np.median(np.where(np.isfinite(slowest), slowest, 0)) <= 1
-            and (likelihood.linear or np.abs(steps).max() <= likelihood.substeps)
+        resolved = np.median(np.where(np.isfinite(slowest), slowest, 0)) <= 1 and (
+            likelihood.linear or np.abs(rung.steps).max() * stride <= likelihood.substeps
         )
+        return stride if resolved and likelihood.length / stride >= FEWEST_ROWS else None
+
+
+def _clear_of_aliases(turns: np.ndarray, near: int) -> int:
+    """A stride at which no frequency is mistaken for another, or for a low harmonic of one.
+
+    MD's friction has a memory, which bends the wings of a spectral line and so moves a fit to close rows.
+    Rows some periods apart see only the line itself.
+    """
+    differences = (turns[:, None, None] - turns[:, None] * np.arange(1, 4)).ravel()
+    differences = differences[np.abs(differences) > 1e-12]
+    strides = np.arange(math.ceil(0.75 * near), int(1.3 * near) + 1)
+    return int(strides[np.abs(np.sin(strides[:, None] * differences / 2)).min(axis=1).argmax()])
 
 
 def _spread(count: int, most: int) -> np.ndarray:
@@ -149,33 +180,36 @@ def plateau(rungs: Sequence[Rung]) -> Rung | None:
     return None
 
 
+def choose(rungs: Sequence[Rung]) -> Rung:
+    """Where the plateau begins, or the longest stride if there is none.
+
+    Some bias may be left at its edge, so the next rung is taken if that costs little precision.
+    """
+    settled = plateau(rungs) or rungs[-1]
+    later = [rung for rung in rungs if rung.stride > settled.stride]
+    if settled is not rungs[0] and later and later[0].sd[0] < CHEAP_LOSS * settled.sd[0]:
+        return later[0]
+    return settled
+
+
 def _surprise(rung: Rung, longer: Rung) -> float:
-    allowed = np.sqrt(4 * max(longer.sd**2 - rung.sd**2, 0) + longer.sd**2)
-    return abs(rung.answer - longer.answer) / (allowed or np.nan)
+    allowed = np.sqrt(4 * np.maximum(longer.sd**2 - rung.sd**2, 0) + longer.sd**2)
+    return np.max(np.abs(rung.answers - longer.answers) / np.maximum(allowed, 1e-300))
 
 
-def steadiest(rungs: Sequence[Rung]) -> Rung:
-    """For want of a plateau, the rung whose answer is nearest to that of the one before."""
-    pairs = list(zip(rungs, rungs[1:], strict=False))
-    if not pairs:
-        return rungs[0]
-    return min(
-        pairs,
-        key=lambda pair: abs(
-            np.log(abs(pair[1].answer / pair[0].answer)) / np.log(pair[1].stride / pair[0].stride)
-        ),
-    )[1]
-
-
-def stride_curve(rungs: Sequence[Rung], chosen: int, answer: str, unit: str) -> xr.Dataset:
-    values, sd = np.array([(rung.answer, rung.sd) for rung in rungs]).T
-    reach = ndtri(UPPER) * sd
-    wide = values.min() > 0 and values.max() > 5 * values.min()
-    return curve(
-        "stride",
-        f"{answer} from one row in so many. Rows that are too close show MD's smoothness, which an SDE lacks.",
-        [rung.stride for rung in rungs],
-        (Axis("stride in rows", scale="log"), Axis(answer, unit, "log" if wide else "linear")),
-        {"model": Line("estimate and 95% interval", values, (values - reach, values + reach), "points")},
-        chosen,
-    )
+def stride_curves(rungs: Sequence[Rung], chosen: int, units: Mapping[str, str]) -> dict[str, xr.Dataset]:
+    """`units` are those of the answers, in their order."""
+    curves = {}
+    for index, (name, unit) in enumerate(units.items()):
+        values, sd = np.array([(rung.answers[index], rung.sd[index]) for rung in rungs]).T
+        reach, wide = ndtri(UPPER) * sd, values.min() > 0 and values.max() > 5 * values.min()
+        curves[f"{name} by stride"] = curve(
+            "stride",
+            f"{name} from one row in so many."
+            + " MD is smooth at short times, and an SDE is not." * (not index),
+            [rung.stride for rung in rungs],
+            (Axis("stride in rows", scale="log"), Axis(name, unit, "log" if wide else "linear")),
+            {"model": Line("estimate and 95% interval", values, (values - reach, values + reach), "points")},
+            chosen,
+        )
+    return curves

@@ -7,6 +7,8 @@ BUILT_IN = {
     "relaxation": "relaxation:Relaxation",
     "chain": "chain:Chain",
     "langevin": "langevin:Langevin",
+    "markov": "markov:Markov",
+    "gle": "gle:Gle",
     "thermal_oscillator": "thermal_oscillator:ThermalOscillator",
 }
 

@@ -41,11 +41,13 @@ class Predicted(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, likelihood: Likelihood, runs: Sequence[Trace], seed: int) -> None:
+    def __init__(
+        self, likelihood: Likelihood, runs: Sequence[Trace], seed: int, only: Sequence[str] = ()
+    ) -> None:
         """`runs` are all that will be predicted, so that one compiled function serves them."""
         self.likelihood, self.seed = likelihood, seed
         setting = likelihood.model.setting
-        self.variables = [*setting.observed, *setting.validated]
+        self.variables = list(only) or [*setting.observed, *setting.validated]
         self.length = max(len(run.time) for run in runs)
         self.notes: dict[str, str] = {}
         self._predict = Batched(

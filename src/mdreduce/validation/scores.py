@@ -1,6 +1,8 @@
 """How well predictions match the MD."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -8,13 +10,25 @@ from scipy.special import ndtr
 
 from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate
+from mdreduce.inference.objective import Table
 from mdreduce.inference.optimise import minimise
+from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
+from mdreduce.validation.forecast import forecasts
 from mdreduce.validation.predict import Predicted, Predictor, left_out_values
 
 # A lone run is fitted up to each of these shares of its rows, and predicted up to the next.
 BLOCK_EDGES = np.array([0.4, 0.55, 0.7, 0.85, 1.0])
 FEWEST_ROWS_FOR_BLOCKS = 40
+
+
+class Cases(NamedTuple):
+    """Runs with values that were fitted without them, and the span of time in which each is scored."""
+
+    names: list[str]
+    runs: list[Trace]
+    values: Table
+    spans: list[tuple[float, float]]
 
 
 def median_r2(predicted: Sequence[Predicted]) -> float | None:
@@ -44,10 +58,44 @@ def ranked_probability(md: np.ndarray, mean: np.ndarray, variance: np.ndarray) -
 def left_out_scores(
     found: Estimate, predictor: Predictor, held_out: Sequence[Trace], window: float
 ) -> xr.Dataset:
-    """`free_running` on `case`: each run predicted without it or, for a lone run, each late block of it."""
+    """Scores on `case`: each run predicted without it or, for a lone run, each late block of it.
+
+    `free_running` judges one prediction from the start. For an SDE, `forecast` judges many short ones.
+    """
+    likelihood = found.objective.likelihood
+    setting = likelihood.model.setting
+    lone = len(setting.runs) == 1 and not held_out
+    if lone and len(likelihood.thin(setting.runs[0]).time) < FEWEST_ROWS_FOR_BLOCKS:
+        return xr.Dataset()
+    cases = _blocks(found) if lone else _runs(found, held_out, window)
+    predicted = predictor(cases.runs, cases.values)
+    free_running = []
+    for index, (start, end) in enumerate(cases.spans):
+        runs = {name: predicted[name][index] for name in setting.observed}
+        free_running.append(
+            {name: take(run, (run.time > start) & (run.time <= end))[1:4] for name, run in runs.items()}
+        )
+    kinds = {"free_running": free_running}
+    if isinstance(likelihood, Stochastic):
+        kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, predictor.seed)
+    return xr.Dataset(
+        {kind: ("case", [_score(case, setting.sizes) for case in each]) for kind, each in kinds.items()},
+        {"case": cases.names},
+    )
+
+
+def _score(predicted: Mapping[str, Sequence[np.ndarray]], sizes: Mapping[str, float]) -> float:
+    """The mean over variables, each given as MD, mean and variance, of its error as a share of its spread."""
+    errors = []
+    for name, (md, mean, variance) in predicted.items():
+        known = np.isfinite(md)
+        error = ranked_probability(md[known], mean[known], variance[known]).mean() if known.any() else np.nan
+        errors.append(error / sizes[name])
+    return float(np.mean(errors)) if errors else np.nan
+
+
+def _runs(found: Estimate, held_out: Sequence[Trace], window: float) -> Cases:
     setting = found.objective.likelihood.model.setting
-    if len(setting.runs) == 1 and not held_out:
-        return _block_scores(found, predictor)
     fitted = list(setting.runs) if len(setting.runs) > 1 else []
     runs = [*fitted, *held_out]
     centres = np.r_[found.pooled.left_out[: len(fitted)], np.tile(found.pooled.centre, (len(held_out), 1))]
@@ -57,14 +105,12 @@ def left_out_scores(
         (max(until, run.time[0] + 0.1 * np.ptp(run.time)), np.inf)
         for run, until in zip(runs, seen, strict=True)
     ]
-    return _scores(found, predictor(runs, values), [run.name for run in runs], spans)
+    return Cases([run.name for run in runs], runs, values, spans)
 
 
-def _block_scores(found: Estimate, predictor: Predictor) -> xr.Dataset:
+def _blocks(found: Estimate) -> Cases:
     likelihood = found.objective.likelihood
     (run,) = likelihood.model.setting.runs
-    if len(likelihood.thin(run).time) < FEWEST_ROWS_FOR_BLOCKS:
-        return xr.Dataset()
     edges = np.quantile(run.observed(likelihood.observed).time, BLOCK_EDGES)
     starts = take(found.values, np.zeros(len(edges) - 1, int))
     problem = found.objective.apart(
@@ -72,22 +118,4 @@ def _block_scores(found: Estimate, predictor: Predictor) -> xr.Dataset:
     )
     values = starts | found.objective.coordinates.values(minimise(problem, problem.start, rough=True).u[:, 0])
     names = [f"block {number}" for number in range(1, len(edges))]
-    return _scores(
-        found, predictor([run] * len(names), values), names, list(zip(edges, edges[1:], strict=False))
-    )
-
-
-def _scores(
-    found: Estimate,
-    predicted: Mapping[str, list[Predicted]],
-    cases: list[str],
-    spans: list[tuple[float, float]],
-) -> xr.Dataset:
-    setting = found.objective.likelihood.model.setting
-    scores = np.zeros(len(cases))
-    for name in setting.observed:
-        for index, (run, (start, end)) in enumerate(zip(predicted[name], spans, strict=True)):
-            run = take(run, np.isfinite(run.md) & (run.time > start) & (run.time <= end))
-            error = ranked_probability(run.md, run.mean, run.variance).mean() if len(run.md) else np.nan
-            scores[index] += error / setting.sizes[name] / len(setting.observed)
-    return xr.Dataset({"free_running": ("case", scores)}, {"case": cases})
+    return Cases(names, [run] * len(names), values, list(pairwise(edges)))

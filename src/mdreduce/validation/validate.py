@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate
+from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
 from mdreduce.series import correlated_rows
 from mdreduce.validation import diagnostics, scores
 from mdreduce.validation.predict import Predictor, as_dataset, first_window, left_out_values
+from mdreduce.validation.spreading import spreading_curves
+from mdreduce.validation.whiteness import memory
 
 LEAST_COVERAGE = 0.85
 MOST_CORRELATED_ROWS = 3
@@ -48,7 +52,15 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
 
     curves, warnings = {}, list(likelihood.warnings)
     for name, each in predicted.items():
-        if name in setting.validated or name == "velocity":
+        if isinstance(likelihood, Stochastic):
+            # A model in discrete time has values only at its own steps.
+            steps = (
+                slice(likelihood.window, None, likelihood.stride) if likelihood.model.delay else slice(None)
+            )
+            stepped = [take(run, steps) for run in each]
+            curves |= diagnostics.dynamics_curves(name, stepped, setting.units)
+            curves |= spreading_curves(name, stepped, setting.units, likelihood.model.observable_for(name))
+        elif name in setting.validated or name == "velocity":
             curves |= diagnostics.dynamics_curves(name, each, setting.units)
         if (inside := coverage[name]) is not None and inside < LEAST_COVERAGE:
             warnings.append(
@@ -56,6 +68,13 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
             )
     for name, whitened in diagnostics.whitened_residuals(found).items():
         curves |= diagnostics.residual_curves(name, whitened, predicted[name], likelihood.stride)
+        if likelihood.stochastic:
+            if (strongest := memory(whitened)) is not None:
+                warnings.append(
+                    f"The data have memory that the model lacks: its innovations in {name} are not white (their "
+                    f"correlation reaches {strongest:.2f}). Compare a model with memory, such as gle or markov."
+                )
+            continue
         rows = np.median([correlated_rows(run) for run in whitened])
         if rows > MOST_CORRELATED_ROWS and (fitted == 1 or found.scheme == "shared"):
             warnings.append(

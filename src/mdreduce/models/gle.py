@@ -1,0 +1,163 @@
+"""The generalised Langevin equation: friction with memory."""
+
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+from jax.typing import ArrayLike
+from pydantic import Field
+
+from mdreduce.config.section import Section
+from mdreduce.curves import Axis, Line, curve
+from mdreduce.errors import InputError
+from mdreduce.models import memory
+from mdreduce.models.protocol import Model, Parameter, Structure, Values
+from mdreduce.models.setting import Trace
+
+# Doubling the lag multiplies the mean square change by 4 where a trace is smooth, and by 2 where it is rough.
+ROUGH_ENOUGH = 3.2
+FEWEST_ROWS = 32
+MOST_ROWS_IN_A_TIMESCALE = 64
+
+
+class Gle(Model):
+    """A velocity whose friction has memory: dv/dt = −∫K(t − s)·v(s)·ds + a random force.
+
+    Hidden linear variables carry the kernel K. Each has the variance of v, thermal_speed², so the force's
+    autocorrelation is thermal_speed²·K: the fluctuation–dissipation theorem.
+    """
+
+    convention = (
+        "The mean square displacement grows as 2·diffusion_coefficient·t; friction is the kernel's integral."
+    )
+    headline = ("diffusion_coefficient", "friction")
+    derived = {"friction": Parameter("1/time", minimum=0)}
+    linear = True
+
+    class Options(Section):
+        terms: int | None = Field(None, ge=1, le=8)
+        oscillating: int | None = Field(None, ge=0, le=8)
+
+    def prepare(self) -> None:
+        oscillating = self.options.oscillating or 0
+        terms = self.options.terms or max(1, oscillating)
+        if oscillating > terms:
+            raise InputError(f"options.oscillating: there are only {terms} terms. Give at most that many.")
+        self.kinds = tuple(term < oscillating for term in range(terms))
+        self.parameters = {
+            "diffusion_coefficient": Parameter("velocity^2*time", minimum=0),
+            "thermal_speed": Parameter("velocity", minimum=0, role="background"),
+            "mean": Parameter("velocity", start=0, role="background"),
+            **{
+                name: Parameter(unit, minimum=0, role="background", vagueness=1)
+                for name, unit in memory.term_names(self.kinds)
+            },
+        }
+
+    def initial(self, p: Values) -> Array:
+        return jnp.zeros(1 + len(self.kinds) + sum(self.kinds))
+
+    def steady(self, p: Values) -> Array:
+        return self.initial(p) + p["thermal_speed"] ** 2
+
+    def drift(self, t: Array, x: Array, p: Values) -> Array:
+        return jnp.sum(memory.rates(self.kinds, p, jnp) * x, axis=1)
+
+    def diffusion(self, t: Array, x: Array, p: Values) -> Array:
+        damped = np.cumsum(1 + np.array(self.kinds))
+        damping = -jnp.diagonal(memory.rates(self.kinds, p, jnp))[damped]
+        return np.eye(len(x))[:, damped] * p["thermal_speed"] * jnp.sqrt(2 * damping)
+
+    def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
+        return {"velocity": x[0] + p["mean"]}
+
+    def derive(self, p: Values) -> Mapping[str, ArrayLike]:
+        return {"friction": p["thermal_speed"] ** 2 / p["diffusion_coefficient"]}
+
+    def choose_structure(self, stride: int | None) -> Structure:
+        setting, spacing = self.setting, self.setting.spacing
+        series = [
+            _evenly_spaced(*run.series("velocity"), spacing) for run in setting.runs[: memory.MOST_PIECES]
+        ]
+        mean = float(np.concatenate(series).mean())
+        rows = setting.timescale / spacing
+        given, stride = stride, stride or _rough_stride(series, int(rows / MOST_ROWS_IN_A_TIMESCALE))
+        while True:
+            spectrum = memory.Spectrum([values[::stride] - mean for values in series], stride * spacing)
+            tried, best = spectrum.search(setting.timescale, self.options.terms, self.options.oscillating)
+            # Close rows spend the kernel's terms on its top, and leave none for the tail that sets D.
+            if (
+                given
+                or stride + 1 > rows
+                or (spectrum.agrees(best) and best.hidden <= memory.MOST_HIDDEN - 2)
+            ):
+                break
+            stride = min(int(rows), max(stride + 1, round(1.5 * stride)))
+        values = np.array([each.values["diffusion_coefficient"] for each in tried])
+        reach = np.exp(2 * np.array([each.sd for each in tried]))
+        sweep = curve(
+            "terms",
+            f"The diffusion coefficient against the number of terms in the kernel, from the spectrum of one row in {stride}.",
+            np.arange(1, len(tried) + 1),
+            (
+                Axis("terms"),
+                Axis("diffusion_coefficient", self.unit_of(self.parameters["diffusion_coefficient"])),
+            ),
+            {"model": Line("estimate and 95% interval", values, (values / reach, values * reach), "points")},
+            len(best.kinds),
+        )
+        terms, oscillating = len(best.kinds), sum(best.kinds)
+        return Structure(
+            {"terms": terms, "oscillating": oscillating},
+            stride,
+            _in_order(best) | {"mean": mean},
+            f"The kernel has {terms - oscillating} exponential and {oscillating} oscillating terms.",
+            {"terms": sweep},
+        )
+
+    def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:
+        p = {name: float(np.median(column)) for name, column in values.items()}
+        times = [value for name, value in p.items() if name.startswith("memory_time")]
+        time = np.linspace(0, np.clip(3 * max(times), 5 * min(times), 30 * min(times)), 601)
+        axes = (
+            Axis("time", self.unit_of(Parameter("time"))),
+            Axis("memory kernel", self.unit_of(Parameter("1/time^2"))),
+        )
+        caption = "The memory kernel K(t), per unit mass. Its integral is the friction."
+        line = Line("model", memory.kernel(self.kinds, p, time))
+        return {"memory kernel": curve("memory_kernel", caption, time, axes, {"model": line})}
+
+
+def _evenly_spaced(time: np.ndarray, values: np.ndarray, spacing: float) -> np.ndarray:
+    """Good enough to choose a kernel from. Long gaps are closed, not bridged."""
+    time = np.r_[0, np.cumsum(np.minimum(np.diff(time), 4 * spacing))]
+    return np.interp(spacing * np.arange(round(time[-1] / spacing) + 1), time, values)
+
+
+def _rough_stride(series: Sequence[np.ndarray], least: int) -> int:
+    """The shortest stride at which the rows are no longer smooth. Closer ones show only the kernel's very top."""
+
+    def change(lag: int) -> float:
+        return np.mean(np.concatenate([(values[lag:] - values[:-lag]) ** 2 for values in series[:16]]))
+
+    stride, longest = max(1, least), np.median([len(values) for values in series]) / FEWEST_ROWS
+    while stride + 1 < longest and change(2 * stride) > ROUGH_ENOUGH * change(stride):
+        stride = max(stride + 1, round(1.2 * stride))
+    return stride
+
+
+def _in_order(found: memory.Candidate) -> dict[str, float]:
+    """The values with the terms renumbered: those that oscillate, then the others, each from fast to slow."""
+    p = {"memory_weight_1": 1.0, **found.values}
+    order = sorted(
+        range(1, len(found.kinds) + 1), key=lambda term: (not found.kinds[term - 1], p[f"memory_time_{term}"])
+    )
+    values = {name: p[name] for name in ("diffusion_coefficient", "thermal_speed")}
+    for name, _ in memory.term_names(tuple(sorted(found.kinds, reverse=True))):
+        what, _, term = name.rpartition("_")
+        values[name] = p[f"{what}_{order[int(term) - 1]}"]
+        if what == "memory_weight":
+            values[name] /= p[f"memory_weight_{order[0]}"]
+    return values

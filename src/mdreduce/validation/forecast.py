@@ -1,0 +1,57 @@
+"""Score an SDE by its forecasts over the time in which the data remember their past.
+
+Origins and horizons come from the data alone, so all fits to the same data are scored on the same values.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mdreduce.inference.batches import take
+from mdreduce.inference.objective import Table
+from mdreduce.likelihoods.stochastic import LONGEST_WINDOW, Stochastic
+from mdreduce.models.setting import Trace
+from mdreduce.validation.predict import Predictor
+
+# In units of the data's own time scale.
+HORIZONS = np.array([0.5, 1, 2, 4, 8])
+ORIGINS, FEWEST_ORIGINS_IN_A_CASE = 1024, 2
+
+
+def forecasts(
+    likelihood: Stochastic,
+    runs: Sequence[Trace],
+    values: Table,
+    spans: Sequence[tuple[float, float]],
+    seed: int,
+) -> list[dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]]:
+    """For each run, with its own values and within its span of time: by variable, the MD at each origin and
+    horizon, and the mean and variance that were forecast for it."""
+    setting, window = likelihood.model.setting, likelihood.window
+    shortest = np.median([len(run.time) for run in runs])
+    rows_in_a_timescale = setting.timescale / np.median(np.diff(runs[0].time))
+    ahead = np.unique(np.ceil(np.minimum(HORIZONS * rows_in_a_timescale, shortest / 20)).astype(int))
+    pieces, owner = [], []
+    for index, (run, span) in enumerate(zip(runs, spans, strict=True)):
+        first, end = np.searchsorted(run.time, span, side="right")
+        known = np.all([np.isfinite(run.values[name]) for name in setting.observed], axis=0)
+        origins = np.flatnonzero(known[: max(0, end - ahead[-1])])
+        origins = origins[origins >= max(first, LONGEST_WINDOW * len(run.time), window)]
+        count = min(len(origins), max(FEWEST_ORIGINS_IN_A_CASE, ORIGINS // len(runs)))
+        for origin in origins[np.linspace(0, len(origins) - 1, count).astype(int)]:
+            pieces.append(run.take(slice(origin - window, origin + ahead[-1] + 1)))
+            owner.append(index)
+    if not pieces:
+        return [{} for _ in runs]
+    predicted = Predictor(likelihood, pieces, seed, setting.observed)(
+        pieces, take(dict(values), np.array(owner))
+    )
+    found = {
+        name: np.array([piece[1:4] for piece in each])[:, :, window + ahead]
+        for name, each in predicted.items()
+    }
+    edges = np.searchsorted(owner, np.arange(len(runs) + 1))
+    return [
+        {name: tuple(table[edges[index] : edges[index + 1]].swapaxes(0, 1)) for name, table in found.items()}
+        for index in range(len(runs))
+    ]

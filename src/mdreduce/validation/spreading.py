@@ -1,0 +1,65 @@
+"""The MD beside runs simulated from an SDE: a variable's distribution, and the mean square displacement."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xarray as xr
+
+from mdreduce import units as unit_algebra
+from mdreduce.curves import Axis, Line, curve
+from mdreduce.validation.diagnostics import evenly_spaced
+from mdreduce.validation.predict import Predicted
+
+BINS = 60
+LAGS, ORIGINS = 50, 20_000
+
+
+def spreading_curves(
+    name: str, predicted: Sequence[Predicted], units: Mapping[str, str], observable: str
+) -> dict[str, xr.Dataset]:
+    """`observable` is the model's name for the variable. A velocity is summed into a displacement."""
+    spacing, *both = evenly_spaced(predicted)
+    if not both[0]:
+        return {}
+
+    def label(dimension: str) -> str:
+        return unit_algebra.label(dimension, {"time": units.get("time", ""), "x": units.get(name, "")})
+
+    def lines(md: np.ndarray, simulated: np.ndarray) -> dict[str, Line]:
+        return {"md": Line("MD", md), "model": Line("model", simulated)}
+
+    values = [np.concatenate(series) for series in both]
+    low, high = np.quantile(values[0][:: 1 + len(values[0]) // ORIGINS], [0.001, 0.999])
+    span = low - (high - low) / 10, high + (high - low) / 10
+    counts, edges = zip(*(np.histogram(each, BINS, span) for each in values), strict=True)
+    width = edges[0][1] - edges[0][0]
+    curves = {
+        f"{name} distribution": curve(
+            "spreading",
+            f"Distribution of {name}, in the MD and in runs simulated from the fit.",
+            edges[0][1:] - width / 2,
+            (Axis(name, label("x")), Axis("density", label("1/x"))),
+            lines(*(count / (len(values[0]) * width) for count in counts)),
+        )
+    }
+    if observable not in ("velocity", "position"):
+        return curves
+    if observable == "velocity":
+        both = [[spacing * (np.cumsum(v) - v / 2) for v in series] for series in both]
+    lags = np.unique(np.geomspace(1, max(map(len, both[0])) // 10, LAGS).astype(int))
+    every = 1 + len(values[0]) // ORIGINS
+    squares = (
+        np.array(
+            [np.mean(np.concatenate([(x[lag::every] - x[:-lag:every]) ** 2 for x in paths])) for lag in lags]
+        )
+        for paths in both
+    )
+    unit = label("x^2*time^2" if observable == "velocity" else "x^2")
+    curves[f"{name} mean square displacement"] = curve(
+        "spreading",
+        f"Mean square displacement from {name}, likewise.",
+        lags * spacing,
+        (Axis("lag", label("time"), "log"), Axis("mean square displacement", unit, "log")),
+        lines(*squares),
+    )
+    return curves
