@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
@@ -117,10 +116,10 @@ def test_failed_fits_cost_neither_the_others_nor_the_report(study, finished):
 
 def test_a_full_disk_and_a_kill_later_one_core_gives_the_same_bytes(study, finished):
     shutil.rmtree(study / "results")
-    full = mdreduce(study, "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000)))
+    command = [sys.executable, "-m", "mdreduce", "run", "--cores", "1"]
+    full = subprocess.run(["bash", "-c", 'ulimit -f 6; "$@"', "-", *command], cwd=study, capture_output=True)
     assert full.returncode == 1
 
-    command = [sys.executable, "-m", "mdreduce", "run", "--cores", "1"]
     with subprocess.Popen(
         command, cwd=study, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as run:
