@@ -29,8 +29,8 @@ class FitSettings(Section):
     """The model's structure, such as `terms: 2`."""
     likelihood: Literal["auto", "trajectory", "euler", "transition", "filter"] = "auto"
     """How the model meets the data. For an SDE, `auto` is `transition` if the whole state is observed without
-    noise and else `filter`. It is `trajectory` for an ODE, for an observable such as energy that is not linear
-    in the state, and for `thermal`, `gp` or `copula` errors."""
+    noise and else `filter`. It is `trajectory` for an ODE, for an observable such as energy that is not
+    linear in the state, and for `thermal`, `gp` or `copula` errors."""
     errors: Literal["auto", "thermal", "gaussian", "student_t", "gp", "copula"] = "auto"
     """The error model. For a trajectory, `auto` is `thermal` where the model has a diffusion, else `gp`. The
     innovations of an SDE are `gaussian` or, with `transition` and `euler`, `student_t`."""
@@ -75,7 +75,8 @@ class FitSettings(Section):
             if self.kernel or self.errors not in allowed:
                 given = "a kernel" if self.kernel else f"errors: {self.errors}"
                 raise ValueError(
-                    f"likelihood: {self.likelihood} cannot take {given}. Remove it, or use likelihood: trajectory."
+                    f"likelihood: {self.likelihood} cannot take {given}. "
+                    "Remove it, or use likelihood: trajectory."
                 )
         if self.kernel and self.errors not in ("auto", "gp", "copula"):
             raise ValueError(

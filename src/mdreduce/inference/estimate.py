@@ -28,7 +28,7 @@ LEAST_SHARE_FITTED_ALONE = 0.75
 class Estimate:
     objective: Objective
     scheme: Literal["scatter", "jackknife", "shared"]
-    """Runs fitted apart and pooled; or together, with the interval from leaving runs out or from the likelihood."""
+    """Runs fitted apart and pooled; or together, with the interval from a jackknife or the likelihood."""
     per_run: np.ndarray
     """(P,), the coordinates that each run has to itself when runs are fitted together."""
     optimum: Optimum

@@ -26,7 +26,8 @@ def choose_likelihood(model: Model, influence: Influence, settings: FitSettings)
     if model.steady is not None or model.delay:
         if kind == "trajectory" or of_a_path:
             raise InputError(
-                f"likelihood: {name} describes a steady state, and has no trajectory to fit. Remove `likelihood`, "
+                f"likelihood: {name} describes a steady state, and has no trajectory to fit. "
+                "Remove `likelihood`, "
                 "`errors` and `kernel`."
             )
         if settings.errors == "student_t" and not whole:
@@ -45,12 +46,14 @@ def choose_likelihood(model: Model, influence: Influence, settings: FitSettings)
         return "transition" if whole and not noisy else "filter"
     if kind != "trajectory" and influence.diffusion is None:
         raise InputError(
-            f"likelihood: {kind} needs a model with a diffusion, and {name} has none. Use likelihood: trajectory."
+            f"likelihood: {kind} needs a model with a diffusion, and {name} has none. "
+            "Use likelihood: trajectory."
         )
     if kind in ("euler", "transition") and not whole:
         raise InputError(
             f"likelihood: {kind} needs the whole state, and {', '.join(settings.observe)} cannot give the "
-            f"{influence.size} components of {name}'s by a linear map. Observe more, or use likelihood: filter."
+            f"{influence.size} components of {name}'s by a linear map. "
+            "Observe more, or use likelihood: filter."
         )
     if kind == "filter" and model.delay:
         raise InputError(f"likelihood: {name} has no hidden state to filter. Use likelihood: transition.")

@@ -116,7 +116,8 @@ def _check_data(model: Model, kind: str) -> None:
         for run in setting.runs
     ):
         raise InputError(
-            f"likelihood: {kind} needs rows that hold all of {', '.join(setting.observed)}. Use likelihood: filter."
+            f"likelihood: {kind} needs rows that hold all of {', '.join(setting.observed)}. "
+            "Use likelihood: filter."
         )
 
 
@@ -144,7 +145,8 @@ def _first_rung(sweep: Sweep, candidates: Sequence[dict[str, float]]) -> tuple[R
     costs = np.array([sweep.cost(1, start) for start in candidates])
     if not np.isfinite(costs).any():
         raise InputError(
-            "model: its likelihood is not finite at any starting value. Check its drift and diffusion over the "
+            "model: its likelihood is not finite at any starting value. "
+            "Check its drift and diffusion over the "
             "range of the data, and give values of the right size under `start`."
         )
     fits = []

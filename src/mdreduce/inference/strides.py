@@ -103,7 +103,7 @@ class Sweep:
 
     def fit(self, stride: int, start: Mapping[str, float]) -> Rung:
         problem, coordinates = self._problem(stride, start), self.objective.coordinates
-        optimum = minimise(problem, problem.start, rough=True)
+        optimum = minimise(problem, problem.start)
         u, root = optimum.u[0], optimum.whitening.shared_root[0]
         scores, slopes, answers, gradients = self._inspect(problem.cases, np.arange(len(u)), u)
         moves = gradients.mean(axis=0)[:, problem.shared] @ root

@@ -1,4 +1,4 @@
-"""The likelihood of a state that is partly hidden or seen through noise: a Kalman or extended Kalman filter."""
+"""The likelihood of a state that is partly hidden or noisy: a Kalman or extended Kalman filter."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from mdreduce.elementary import LOG_TWO_PI, log
-from mdreduce.likelihoods.moments import linear_step
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
 from mdreduce.likelihoods.stochastic import Stochastic
@@ -28,12 +27,12 @@ class Filter(Stochastic):
         return 0 if self.model.steady is not None else -(-self.influence.size // len(self.observed))
 
     def _system(self, p: Values, rows: Rows) -> tuple[StateSpace, Array, Array]:
-        origin, covariance = self.first_state(p, rows, jnp.zeros_like(self.model.state(p)))
-        steps = jax.vmap(lambda gap: linear_step(self.model, p, rows.time[0], origin, gap))(rows.gaps[1:])
+        origin = jnp.zeros(self.influence.size)
+        covariance, steps = self.beginning(p, rows, origin)
         offset = jax.vmap(lambda t: self.model.measure(t, origin, p, self.observed))(rows.time)
         system = StateSpace(
-            jnp.concatenate([steps.transition[:1], steps.transition]),
-            jnp.concatenate([covariance[None], steps.process]),
+            steps.transition,
+            steps.process.at[0].set(covariance),
             self.seen(p, rows.time[0], origin)[1][None],
             self.noise(p)[None],
         )
@@ -42,7 +41,7 @@ class Filter(Stochastic):
     def _innovations(self, p: Values, rows: Rows) -> tuple[Array, Array]:
         if self._is_plain:
             return innovations(*self._system(p, rows))
-        return self.filtered(p, rows, self.first_state(p, rows))[1][:2]
+        return self.filtered(p, rows)[1][:2]
 
     def _scored(self, present: Array) -> Array:
         return present & (jnp.arange(len(present)) >= self._unscored)[:, None]

@@ -103,7 +103,7 @@ class Likelihood(ABC):
         return pack([self.thin(run) for run in runs], self.observed, self.length)
 
     def anchor(self, p: Values, nearest: Values, rows: Rows) -> Any:
-        """What is held still during one round of optimisation from p. `nearest` fits this run most closely."""
+        """What is held still during one round of optimisation from p. `nearest` fits this run best."""
         return ()
 
     @abstractmethod
@@ -119,5 +119,5 @@ class Likelihood(ABC):
         """These variables at `rows.time`. `rows` holds the observed ones, in case it needs a first window."""
 
     def explains_scatter(self, variable: str) -> bool:
-        """Whether the predicted variance is whole. If not, validation adds what other runs' residuals show."""
+        """Whether the predicted variance is whole. If not, it gains what other runs' residuals show."""
         return variable in self.observed

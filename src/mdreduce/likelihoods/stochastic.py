@@ -1,6 +1,7 @@
 """What the likelihoods of SDEs share: their rows, the (extended) Kalman filter, and prediction."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mdreduce.likelihoods import statespace
-from mdreduce.likelihoods.moments import linear_step, propagate
+from mdreduce.likelihoods.moments import Step, linear_step, propagate
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, Rows
 from mdreduce.likelihoods.stationary import LEAST_SCALE
 from mdreduce.models.grid import with_missing_rows
@@ -17,14 +18,14 @@ from mdreduce.models.influence import Influence
 from mdreduce.models.linear import times
 from mdreduce.models.protocol import Model, Parameter, Values
 from mdreduce.models.setting import Trace
-from mdreduce.simulation.schemes import root
+from mdreduce.simulation.schemes import apply, root
 from mdreduce.simulation.steps import simulate_path
 
 # The variance of the state before the first row, in units of the data's.
 BREADTH = 100.0
 LONGEST_WINDOW = 0.1
 # A nonlinear model's band comes from simulated paths, as many as give about this many rows in all.
-SIMULATED_ROWS, FEWEST_PATHS, MOST_PATHS = 1_000_000, 16, 200
+SIMULATED_ROWS, FEWEST_PATHS, MOST_PATHS = 200_000, 16, 64
 
 State = tuple[Array, Array]
 
@@ -100,57 +101,64 @@ class Stochastic(Likelihood):
         """The drift's slopes (·, n, n) at those states."""
         return jax.vmap(lambda x: jax.jacfwd(self.model.rate, 1)(rows.time[0], x, p))(self.states(p, rows))
 
-    def first_state(self, p: Values, rows: Rows, mean: Array | None = None) -> State:
-        """Before the first row: the steady state's distribution, or one so broad that the start may be anywhere."""
+    def beginning(self, p: Values, rows: Rows, mean: Array) -> tuple[Array, Step]:
+        """The state's covariance about `mean` before the first row, and a linear model's steps to each row.
+
+        It is that of the steady state, or so broad that the start may be anywhere.
+        """
         model, setting, t = self.model, self.model.setting, rows.time[0]
-        mean = model.state(p) if mean is None else mean
+        span = setting.timescale if self.linear else min(setting.timescale, 16 * setting.spacing)
+        gaps = jnp.r_[span, rows.gaps[1:]] if self.linear else jnp.array([span])
+        steps = jax.vmap(lambda gap: linear_step(model, p, t, mean, gap))(gaps)
         if model.steady is not None:
-            return mean, jnp.diag(model.steady(p))
+            return jnp.diag(model.steady(p)), steps
         seen, slope = self.seen(p, t, mean)
         first = rows.values[rows.present.argmax(axis=0), np.arange(len(seen))]
         sizes = np.array([setting.sizes[name] for name in self.observed]) ** 2
-        # Hidden components get their size from the noise that reaches them, which respects what is conserved.
-        span = setting.timescale if self.linear else min(setting.timescale, 16 * setting.spacing)
-        reached = linear_step(model, p, t, mean, span).process
-        share = jnp.max(jnp.sum(times(slope, reached) * slope, axis=1) / sizes)
+        # Hidden components get their size from the noise that reaches them, which keeps what is conserved.
+        share = jnp.max(jnp.sum(times(slope, steps.process[0]) * slope, axis=1) / sizes)
         precision = jnp.max(slope**2 / (sizes + (first - seen) ** 2)[:, None], axis=0)
-        covariance = reached / (share + 1e-300) + jnp.diag(
-            (precision > 0) / jnp.where(precision, precision, 1)
-        )
-        covariance *= BREADTH if self.linear else 1
-        if not self.linear:
-            moves = jax.jacfwd(lambda start: model.state({**p, **start}))(
-                {name: jnp.asarray(p[name], float) for name in self.unknown_start}
-            )
-            for name, move in moves.items():
-                covariance += jnp.outer(move, move) * setting.size_of(model.parameters[name].unit) ** 2
-        return mean, covariance
+        shown = (precision > 0) / jnp.where(precision > 0, precision, 1)
+        covariance = steps.process[0] / (share + 1e-100) + jnp.diag(shown)
+        if self.linear:
+            return BREADTH * covariance, steps
+        for name in self.unknown_start:
+            move = jax.jacfwd(lambda value, name=name: model.state({**p, name: value}))(p[name])
+            covariance += jnp.outer(move, move) * setting.size_of(model.parameters[name].unit) ** 2
+        return covariance, steps
 
     def filtered(
-        self, p: Values, rows: Rows, state: State, report: Callable[[Array, State], Any] = lambda t, state: ()
+        self,
+        p: Values,
+        rows: Rows,
+        report: Callable[[Array, State], Any] = lambda t, state: (),
+        keep: int = 0,
     ) -> tuple[State, tuple[Array, Array, Any]]:
-        """From the state before the first row, that after the last; and for each row the errors of prediction
-        (N, K), their variances, and what `report` makes of the state."""
-        noise, gaps = self.noise(p), rows.gaps.at[0].set(0)
-        if self.linear:
-            steps = jax.vmap(lambda gap: linear_step(self.model, p, rows.time[0], 0 * state[0], gap))(gaps)
+        """The state after row `keep`; and for each row the errors of prediction (N, K), their variances, and
+        what `report` makes of the state."""
+        noise, start = self.noise(p), self.model.state(p)
+        covariance, steps = self.beginning(p, rows, start)
 
-        def step(state: State, row: tuple) -> tuple[State, tuple]:
-            index, t, values, present = row
+        def step(carry: tuple[State, State], row: tuple) -> tuple[tuple[State, State], tuple]:
+            (state, kept), (index, t, values, present) = carry, row
             if self.linear:
-                mean, covariance = statespace.row_of(steps, index)(*state)
+                moved = statespace.row_of(steps, index)(*state)
             else:
-                gap = statespace.row_of(gaps, index)
-                mean, covariance = propagate(self.model, p, t - gap, state, gap, self.substeps, curved=False)
+                gap = jnp.where(index > 0, statespace.row_of(rows.gaps, index), 0)
+                moved = propagate(self.model, p, t - gap, state, gap, self.substeps, curved=False)
+            mean, covariance = jax.tree.map(partial(jnp.where, index > 0), moved, state)
             seen, slopes = self.seen(p, t, mean)
             values, found = values - seen + jnp.sum(slopes * mean, axis=1), []
             for observable in zip(slopes, noise, values, present, strict=True):
                 mean, covariance, *innovation = statespace.update(mean, covariance, *observable)
                 found.append(jnp.stack(innovation))
-            return (mean, covariance), (*jnp.stack(found, axis=1), report(t, (mean, covariance)))
+            state = mean, covariance
+            kept = jax.tree.map(partial(jnp.where, index == keep), state, kept)
+            return (state, kept), (*jnp.stack(found, axis=1), report(t, state))
 
-        index = jnp.arange(len(rows.time), dtype=np.uint32)
-        return jax.lax.scan(step, state, (index, rows.time, rows.values, rows.present))
+        index, state = jnp.arange(len(rows.time), dtype=np.uint32), (start, covariance)
+        (_, kept), found = jax.lax.scan(step, (state, state), (index, rows.time, rows.values, rows.present))
+        return kept, found
 
     @property
     def history(self) -> float:
@@ -174,7 +182,6 @@ class Stochastic(Likelihood):
 
     def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
         model, last = self.model, min(self.window, len(rows.time) - 1)
-        start_key, path_key, noise_key = jax.random.split(key, 3)
         later = jnp.cumsum(rows.present[last::-1], axis=0)[::-1] - 1
         watched = jnp.zeros_like(rows.present).at[: last + 1].set(later % self.stride == 0)
         rows = rows._replace(present=rows.present & watched)
@@ -190,32 +197,24 @@ class Stochastic(Likelihood):
             bent = jax.hessian(model.measure, 1)(t, state[0], p, variables) @ state[1]
             return seen + jnp.einsum("kii", bent) / 2, variance + jnp.einsum("kij,kji->k", bent, bent) / 2
 
-        head = rows.head(last + 1)
-        state, (*_, early) = self.filtered(p, head, self.first_state(p, rows), moments)
-
-        def path(start_key: Array, path_key: Array) -> Array:
-            start = state[0] + root(state[1]) @ jax.random.normal(start_key, state[0].shape)
-            method: Any = "exact" if model.linear else "auto"
-            return measured(
-                rows.time[last:], simulate_path(model, p, rows.time[last:], start, path_key, method)
-            )
-
-        if self.linear:
-            gaps = rows.gaps[last:] if len(rows.gaps) == len(rows.time) else rows.gaps
-            tail = Rows(rows.time[last:], gaps, rows.values[last:], jnp.zeros_like(rows.present[last:]))
-            mean, variance = self.filtered(p, tail, state, moments)[1][2]
-            sample = path(start_key, path_key)
-        else:
-            total = len(rows.time) * len(model.setting.runs)
-            count = int(np.clip(SIMULATED_ROWS / total, FEWEST_PATHS, MOST_PATHS))
-            paths = jax.vmap(path)(jax.random.split(start_key, count), jax.random.split(path_key, count))
-            paths = jnp.where(jnp.isfinite(paths), paths, jnp.nan)
-            mean, variance = jnp.nanmean(paths, axis=0), jnp.nanvar(paths, axis=0, ddof=1) * (1 + 1 / count)
-            sample = paths[0]
-        mean, variance, sample = (
-            jnp.concatenate([before[:last], after])
-            for before, after in zip((*early, early[0]), (mean, variance, sample), strict=True)
+        state, (*_, (mean, variance)) = self.filtered(
+            p, rows if self.linear else rows.head(last + 1), moments, last
         )
+        total = len(rows.time) * len(model.setting.runs)
+        count = 1 if self.linear else int(np.clip(SIMULATED_ROWS / total, FEWEST_PATHS, MOST_PATHS))
+        # One draw for all, since each takes long to compile.
+        keys, size = jax.random.split(key, count + 1), count * self.influence.size
+        normal = jax.random.normal(keys[0], (size + len(rows.time) * len(variables),))
+
+        def path(normal: Array, key: Array) -> Array:
+            start = state[0] + apply(root(state[1]), normal)
+            return measured(rows.time[last:], simulate_path(model, p, rows.time[last:], start, key))
+
+        paths = jax.vmap(path)(normal[:size].reshape(count, -1), keys[1:])
+        if not self.linear:
+            paths = jnp.where(jnp.isfinite(paths), paths, np.nan)
+            mean = jnp.r_[mean[:last], jnp.nanmean(paths, axis=0)]
+            variance = jnp.r_[variance[:last], jnp.nanvar(paths, axis=0, ddof=1) * (1 + 1 / count)]
         declared = {name: value for name, value in model.noise(p).items() if self.explains_scatter(name)}
         added = jnp.stack(
             [
@@ -223,5 +222,5 @@ class Stochastic(Likelihood):
                 for name in variables
             ]
         )
-        noise = jnp.sqrt(added) * jax.random.normal(noise_key, mean.shape)
-        return Prediction(mean, jnp.maximum(variance, 0) + added, sample + noise)
+        sample = jnp.r_[mean[:last], paths[0]] + jnp.sqrt(added) * normal[size:].reshape(mean.shape)
+        return Prediction(mean, jnp.maximum(variance, 0) + added, sample)

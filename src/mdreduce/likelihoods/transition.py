@@ -66,7 +66,7 @@ class Transition(Stochastic):
         return jax.vmap(lambda t, values: self.state_at(p, t, values)[0])(rows.time[some], rows.values[some])
 
     def _innovations(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:
-        """For each row but the first: errors and variances (N − 1, K), each given those before, and if it counts."""
+        """After the first row: errors and variances (N − 1, K), each given those before, and which count."""
         whole = rows.present.all(axis=1)
         counts = whole[1:] & whole[:-1]
         # A pair that does not count is replaced by one that does, so that the model meets no state of ours.

@@ -99,7 +99,8 @@ class Gle(Model):
         reach = np.exp(2 * np.array([each.sd for each in tried]))
         sweep = curve(
             "terms",
-            f"The diffusion coefficient against the number of terms in the kernel, from the spectrum of one row in {stride}.",
+            "The diffusion coefficient against the kernel's terms, from the spectrum of one row in "
+            f"{stride}.",
             np.arange(1, len(tried) + 1),
             (
                 Axis("terms"),
@@ -137,7 +138,7 @@ def _evenly_spaced(time: np.ndarray, values: np.ndarray, spacing: float) -> np.n
 
 
 def _rough_stride(series: Sequence[np.ndarray], least: int) -> int:
-    """The shortest stride at which the rows are no longer smooth. Closer ones show only the kernel's very top."""
+    """The shortest stride at which the rows are no longer smooth. Closer ones add little."""
 
     def change(lag: int) -> float:
         return np.mean(np.concatenate([(values[lag:] - values[:-lag]) ** 2 for values in series[:16]]))

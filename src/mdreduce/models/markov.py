@@ -154,7 +154,7 @@ class Orders(NamedTuple):
 
 
 def fit_orders(series: Sequence[np.ndarray], step: float, least: int) -> Orders:
-    """`series` have mean zero and NaN in gaps. The highest order is at least `least`, and spares most rows."""
+    """`series` have mean zero and NaN in gaps. The highest order spares most rows, or is `least`."""
     joined = np.concatenate([np.r_[np.nan, values] for values in series])[:ROWS_THAT_CHOOSE]
     index = np.arange(len(joined))
     known_before = index - np.maximum.accumulate(np.where(np.isnan(joined), index, 0)) - 1
@@ -163,7 +163,8 @@ def fit_orders(series: Sequence[np.ndarray], step: float, least: int) -> Orders:
     ends = index[known_before >= highest]
     if len(ends) < 2 * highest + 4:
         raise InputError(
-            f"options.order: the runs have too few rows without a gap for order {highest}. Lower it or `stride`."
+            f"options.order: the runs have too few rows without a gap for order {highest}. "
+            "Lower it or `stride`."
         )
     products = np.zeros((highest + 1, highest + 1))
     for part in np.array_split(ends, -(-len(ends) // 4096)):

@@ -154,7 +154,7 @@ class Spectrum:
     def search(
         self, timescale: float, terms: int | None, oscillating: int | None
     ) -> tuple[list[Candidate], Candidate]:
-        """Kernels of more and more terms, and the one to use. Those that oscillate, if counted, come first."""
+        """Kernels of more and more terms, and the one to use. A given count oscillate, the first."""
         found: list[Candidate] = []
         while len(found) < (terms or max(MOST_HIDDEN, oscillating or 0)):
             last = found[-1] if found else None

@@ -22,8 +22,9 @@ ROWS_FOR_GUESS = 20_000
 class Oscillator(Modes):
     """One damped mode of velocity v, with energy = ½·mass·v² + floor and velocity = shape·v + noise.
 
-    Its position is position_offset + position_scale·∫shape·v·dt + noise. With amplitude A = √(v² + w²), the options make the decay rate decay_rate + damping_slope·A^power and
-    multiply the restoring force by 1 + cubic_stiffness·w².
+    Its position is position_offset + position_scale·∫shape·v·dt + noise. With amplitude A = √(v² + w²), the
+    options make the decay rate decay_rate + damping_slope·A^power and multiply the restoring force by
+    1 + cubic_stiffness·w².
     """
 
     convention = (

@@ -32,6 +32,7 @@ def _refuse_wrapped(setting: Setting) -> None:
         if jumps.any():
             row = jumps.argmax()
             raise InputError(
-                f"observe: the position of run {run.name} jumps by {steps[row]:.4g} at time {time[row + 1]:g}, as "
+                f"observe: the position of run {run.name} jumps by {steps[row]:.4g} at time "
+                f"{time[row + 1]:g}, as "
                 "if wrapped into a periodic box. Give unwrapped positions, such as LAMMPS's xu."
             )

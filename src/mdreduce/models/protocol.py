@@ -64,13 +64,13 @@ class Model:
     convention = ""
     """One sentence that says how to read the headline."""
     linear = False
-    """True if the drift is affine in x, and neither it nor the diffusion depends on anything else that moves."""
+    """True if the drift is affine in x, the diffusion is constant, and neither depends on time."""
     parts = 1
     """The state is this many equal blocks that move independently and add up in each observable."""
     stiff: bool | None = None
     """Whether to integrate implicitly. By default, a trial decides."""
     steady: Callable[..., Array] | None = None
-    """A method, if the runs sample the steady state: the variances (n,) of its independent components, given p."""
+    """A method of p, if runs sample the steady state: the variances (n,) of its independent components."""
     delay = 0.0
     """The step of a linear model in discrete time, for which one Euler step is exact. Its state is its one
     observable's last n deviations from the mean, the newest first."""
@@ -165,7 +165,7 @@ class Model:
         return [first, *scatter]
 
     def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
-        """Take from the start of a validated trace what the fitted ones cannot show, and say what that was."""
+        """Take from the start of a validated trace what the fitted ones cannot show, and say what."""
         return p, ""
 
     def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:

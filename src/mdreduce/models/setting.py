@@ -85,7 +85,7 @@ class Setting:
 
 
 def _timescale(time: np.ndarray, values: np.ndarray) -> float:
-    """The lag at which the mean square change reaches the variance, or would by diffusion if that is sooner."""
+    """The lag at which the mean square change reaches the variance, or would by diffusion if sooner."""
     time, values = time[:ROWS_FOR_TIMESCALE], values[:ROWS_FOR_TIMESCALE]
     lags = np.unique(np.geomspace(1, max(1, len(values) // 2), 40).astype(int))
     spread, soonest = values.var(), float(lags[-1])

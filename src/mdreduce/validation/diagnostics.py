@@ -20,7 +20,7 @@ FEWEST_ROWS = 16
 
 
 def whitened_residuals(found: Estimate) -> dict[str, list[np.ndarray]]:
-    """By variable, each run's scores, which are independent and standard normal if the error model is true."""
+    """By variable, each run's scores, independent and standard normal if the error model is true."""
     objective, cases = found.objective, found.optimum.problem.cases
     index = np.arange(min(MOST_RUNS, len(found.u)))
     whiten = Batched(
@@ -56,7 +56,8 @@ def residual_curves(
     return {
         f"{name} residual autocorrelation": curve(
             "residuals",
-            f"Autocorrelation of the residuals of {name}. If the error model is true, the whitened ones lie in the band.",
+            f"Autocorrelation of the residuals of {name}. "
+            "If the error model is true, the whitened ones lie in the band.",
             np.arange(1, lags),
             (Axis("lag in fitted rows"), Axis("autocorrelation")),
             {

@@ -5,17 +5,22 @@ Origins and horizons come from the data alone, so all fits to the same data are 
 
 from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from mdreduce.inference.batches import take
+from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.objective import Table
+from mdreduce.likelihoods.protocol import Rows, pack
 from mdreduce.likelihoods.stochastic import LONGEST_WINDOW, Stochastic
+from mdreduce.models.protocol import Values
 from mdreduce.models.setting import Trace
-from mdreduce.validation.predict import Predictor
 
 # In units of the data's own time scale.
 HORIZONS = np.array([0.5, 1, 2, 4, 8])
 ORIGINS, FEWEST_ORIGINS_IN_A_CASE = 1024, 2
+MOST_ROWS_AHEAD = 256
 
 
 def forecasts(
@@ -30,7 +35,8 @@ def forecasts(
     setting, window = likelihood.model.setting, likelihood.window
     shortest = np.median([len(run.time) for run in runs])
     rows_in_a_timescale = setting.timescale / np.median(np.diff(runs[0].time))
-    ahead = np.unique(np.ceil(np.minimum(HORIZONS * rows_in_a_timescale, shortest / 20)).astype(int))
+    furthest = min(HORIZONS[-1] * rows_in_a_timescale, shortest / 20, MOST_ROWS_AHEAD)
+    ahead = np.unique(np.ceil(HORIZONS * furthest / HORIZONS[-1]).astype(int))
     pieces, owner = [], []
     for index, (run, span) in enumerate(zip(runs, spans, strict=True)):
         first, end = np.searchsorted(run.time, span, side="right")
@@ -43,13 +49,15 @@ def forecasts(
             owner.append(index)
     if not pieces:
         return [{} for _ in runs]
-    predicted = Predictor(likelihood, pieces, seed, setting.observed)(
-        pieces, take(dict(values), np.array(owner))
-    )
-    found = {
-        name: np.array([piece[1:4] for piece in each])[:, :, window + ahead]
-        for name, each in predicted.items()
-    }
+    rows, index = pack(pieces, setting.observed), np.arange(len(pieces))
+
+    def forecast(rows: Rows, p: Values, index: Array) -> Array:
+        key = jax.random.fold_in(jax.random.key(seed), index)
+        mean, variance, _ = likelihood.predict(p, rows, setting.observed, key)
+        return jnp.stack([jnp.where(rows.present, rows.values, np.nan), mean, variance])[:, window + ahead]
+
+    tables = Batched(forecast, *rows.time.shape)(rows, index, take(dict(values), np.array(owner)), index)
+    found = {name: tables[..., k] for k, name in enumerate(setting.observed)}
     edges = np.searchsorted(owner, np.arange(len(runs) + 1))
     return [
         {name: tuple(table[edges[index] : edges[index + 1]].swapaxes(0, 1)) for name, table in found.items()}

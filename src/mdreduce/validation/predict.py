@@ -41,13 +41,11 @@ class Predicted(NamedTuple):
 
 
 class Predictor:
-    def __init__(
-        self, likelihood: Likelihood, runs: Sequence[Trace], seed: int, only: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, likelihood: Likelihood, runs: Sequence[Trace], seed: int) -> None:
         """`runs` are all that will be predicted, so that one compiled function serves them."""
         self.likelihood, self.seed = likelihood, seed
         setting = likelihood.model.setting
-        self.variables = list(only) or [*setting.observed, *setting.validated]
+        self.variables = [*setting.observed, *setting.validated]
         self.length = max(len(run.time) for run in runs)
         self.notes: dict[str, str] = {}
         self._predict = Batched(
@@ -87,7 +85,7 @@ class Predictor:
         }
 
     def _widened(self, predicted: list[Predicted]) -> list[Predicted]:
-        """With the variance that the other runs' residuals show to be missing; a lone run has only its own."""
+        """With the variance that the other runs' residuals show to be missing, or a lone run's own."""
         known = [run.known() for run in predicted]
         excess = np.array([np.sum((run.md - run.mean) ** 2 - run.variance) for run in known])
         counts = np.array([len(run.md) for run in known])
@@ -122,7 +120,7 @@ def first_window(found: Estimate, predicted: Mapping[str, list[Predicted]]) -> f
 def left_out_values(
     found: Estimate, runs: Sequence[Trace], centres: np.ndarray, window: float
 ) -> tuple[Table, np.ndarray]:
-    """Parameters for runs as if never fitted: the `centres` (R, P), but the initial state from a first window.
+    """Values for runs as if never fitted: the `centres` (R, P), but the initial state from a first window.
 
     Also returns the time until which each run was seen.
     """

@@ -68,13 +68,14 @@ def left_out_scores(
     if lone and len(likelihood.thin(setting.runs[0]).time) < FEWEST_ROWS_FOR_BLOCKS:
         return xr.Dataset()
     cases = _blocks(found) if lone else _runs(found, held_out, window)
-    predicted = predictor(cases.runs, cases.values)
+    # An SDE soon forgets its start, so one prediction, from the first block's fit, serves all blocks.
+    distinct = 1 if lone and likelihood.stochastic else len(cases.runs)
+    predicted = predictor(cases.runs[:distinct], take(dict(cases.values), slice(distinct)))
     free_running = []
-    for index, (start, end) in enumerate(cases.spans):
-        runs = {name: predicted[name][index] for name in setting.observed}
-        free_running.append(
-            {name: take(run, (run.time > start) & (run.time <= end))[1:4] for name, run in runs.items()}
-        )
+    for index, span in enumerate(cases.spans):
+        runs = {name: predicted[name][index % distinct] for name in setting.observed}
+        rows = slice(*np.searchsorted(cases.runs[index].time, span, side="right"))
+        free_running.append({name: take(run, rows)[1:4] for name, run in runs.items()})
     kinds = {"free_running": free_running}
     if isinstance(likelihood, Stochastic):
         kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, predictor.seed)

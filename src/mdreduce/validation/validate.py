@@ -64,21 +64,24 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
             curves |= diagnostics.dynamics_curves(name, each, setting.units)
         if (inside := coverage[name]) is not None and inside < LEAST_COVERAGE:
             warnings.append(
-                f"The 95% band of {name} holds only {inside:.0%} of the MD. Check the constants and the model."
+                f"The 95% band of {name} holds only {inside:.0%} of the MD. "
+                "Check the constants and the model."
             )
     for name, whitened in diagnostics.whitened_residuals(found).items():
         curves |= diagnostics.residual_curves(name, whitened, predicted[name], likelihood.stride)
         if likelihood.stochastic:
             if (strongest := memory(whitened)) is not None:
                 warnings.append(
-                    f"The data have memory that the model lacks: its innovations in {name} are not white (their "
-                    f"correlation reaches {strongest:.2f}). Compare a model with memory, such as gle or markov."
+                    f"The data have memory that the model lacks: its innovations in {name} are not "
+                    f"white (their correlation reaches {strongest:.2f}). Compare a model with memory, such "
+                    "as gle or markov."
                 )
             continue
         rows = np.median([correlated_rows(run) for run in whitened])
         if rows > MOST_CORRELATED_ROWS and (fitted == 1 or found.scheme == "shared"):
             warnings.append(
-                f"The residuals of {name} are more correlated than the error model allows, so the intervals are at "
+                f"The residuals of {name} are more correlated than the error model allows, so the "
+                "intervals are at "
                 f"least {np.sqrt(rows):.1f} times too narrow. Use errors: auto, or pool replicas."
             )
     groups = {
