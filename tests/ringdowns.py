@@ -26,7 +26,10 @@ def traces(time, units=None, **variables):
     units = units or {}
     runs = len(next(iter(variables.values())))
     return xr.Dataset(
-        {name: (("run", "time"), values, {"units": units.get(name, "")}) for name, values in variables.items()},
+        {
+            name: (("run", "time"), values, {"units": units.get(name, "")})
+            for name, values in variables.items()
+        },
         {"run": [f"run_{n}" for n in range(runs)], "time": ("time", time, {"units": units.get("time", "")})},
     )
 
@@ -35,7 +38,9 @@ def ringdowns(runs, seed=0, rows=2001, duration=120.0, amplitude=0.2):
     """The energy of all the modes of a thermal bar, and the velocity of one slab, in Lennard-Jones units."""
     random, time = np.random.default_rng(seed), np.linspace(0, duration, rows)
     modes = [
-        mode_velocity(random, runs, time, OMEGA * faster, DECAY_RATE * damper, KT / MASS, amplitude * (n == 0))
+        mode_velocity(
+            random, runs, time, OMEGA * faster, DECAY_RATE * damper, KT / MASS, amplitude * (n == 0)
+        )
         for n, (faster, damper) in enumerate(BAR_MODES)
     ]
     return traces(

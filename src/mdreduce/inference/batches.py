@@ -1,4 +1,4 @@
-"""Apply one compiled function to any number of runs, on all cores, with results that do not depend on them."""
+"""Apply one compiled function to any number of runs, with the same result on any number of cores."""
 
 import os
 from collections.abc import Callable, Iterable

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from mdreduce.inference.estimate import WIDEST_IDENTIFIED, Estimate
+from mdreduce.inference.estimate import LEAST_SHARE_FITTED_ALONE, WIDEST_IDENTIFIED, Estimate
 
 WORST_RHAT = 1.05
 FEWEST_EFFECTIVE_DRAWS = 100
@@ -38,22 +38,21 @@ def findings(found: Estimate, ratios: dict[str, float]) -> list[Finding]:
     ]
 
 
-def _convergence(found: Estimate) -> Iterator[Finding]:
+def _listed(found: Estimate, chosen: np.ndarray) -> str:
     runs = found.objective.likelihood.model.setting.runs
+    names = [runs[index].name for index in np.flatnonzero(chosen).tolist()]
+    return f"{len(names)} of {len(runs)} runs ({', '.join(names[:10])}{', ...' * (len(names) > 10)})"
+
+
+def _convergence(found: Estimate) -> Iterator[Finding]:
     if not found.optimum.converged.any():
         yield Finding(
-            "The fit did not converge. Check that the model suits the data, and give `start` values or hold some "
-            "parameters as `constants`.",
+            "The fit did not converge. Check that the model suits the data, and give `start` values or hold "
+            "some parameters as `constants`.",
             fatal=True,
         )
     elif found.scheme == "scatter" and not found.apart.converged.all():
-        failed = [
-            run.name for run, converged in zip(runs, found.apart.converged, strict=True) if not converged
-        ]
-        listed = ", ".join(failed[:10]) + (", ..." if len(failed) > 10 else "")
-        yield Finding(
-            f"{len(failed)} of {len(runs)} runs found no optimum and are left out of the estimate: {listed}."
-        )
+        yield Finding(f"{_listed(found, ~found.apart.converged)} found no optimum, and are left out.")
 
 
 def _identification(found: Estimate) -> Iterator[Finding]:
@@ -66,18 +65,18 @@ def _identification(found: Estimate) -> Iterator[Finding]:
     for fatal in (True, False):
         if names := [name for name, matters in loose if matters == fatal]:
             yield Finding(
-                f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} not identified by the data: very different "
-                "values fit as well. Hold a parameter under `constants`, use a simpler model, or fit longer runs.",
+                f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} not identified by the data: very "
+                "different values fit as well. Hold a parameter under `constants`, use a simpler model, or "
+                "fit longer runs.",
                 fatal,
             )
 
 
 def _priors(found: Estimate) -> Iterator[Finding]:
-    """A prior rules if it gives most of the posterior's precision, or holds it far from the data's optimum."""
-    coordinates = found.objective.coordinates
-    runs, sd = len(found.u), found.laplace_sd
+    """A prior rules if it gives most of the precision, or holds the estimate far from the data's optimum."""
+    coordinates, sd = found.objective.coordinates, found.laplace_sd
     for index, name in enumerate(coordinates.names):
-        if name not in coordinates.priors:
+        if name not in coordinates.priors or not coordinates.priors[name].text:
             continue
         u, step = float(np.median(found.optimum.u[..., index])), 1e-3 * min(sd[index], 1)
         points = u + step * np.array([-1.0, 0.0, 1.0])
@@ -85,34 +84,40 @@ def _priors(found: Estimate) -> Iterator[Finding]:
         force, bend = (above - below) / (2 * step), (above - 2 * at + below) / step**2
         stretch = np.diff(coordinates.axes[index].log_slope(points[::2]))[0] / (2 * step)
         # Runs fitted apart each carry a share of the prior, and pool to a narrower interval.
-        variance = sd[index] ** 2 / (runs if found.scheme == "scatter" and not found.per_run[index] else 1)
-        fatal = coordinates.specs[index].role == "dynamics"
+        pooled = found.scheme == "scatter" and not found.per_run[index]
+        variance = sd[index] ** 2 / (len(found.u) if pooled else 1)
         if variance * (force * stretch - bend) > 0.5:
-            yield Finding(
-                f"{name} is ruled by its prior, which says more about it than the data do. Widen the prior, or add data.",
-                fatal,
-            )
+            why = "says more about it than the data do. Widen the prior, or add data"
         elif abs(force) * np.sqrt(variance) > 2:
-            yield Finding(
-                f"{name} is ruled by its prior, which holds it far from what the data favour. Check the prior and its units.",
-                fatal,
-            )
+            why = "holds it far from what the data favour. Check the prior and its units"
+        else:
+            continue
+        yield Finding(
+            f"{name} is ruled by its prior, which {why}.", coordinates.specs[index].role == "dynamics"
+        )
 
 
 def _sampling(found: Estimate) -> Iterator[Finding]:
     if found.draws is None:
         return
     checks, total = found.draws.diagnostics, found.draws.statistics["diverging"].size
-    if not checks["rhat_max"] < WORST_RHAT:
+    unmixed = ~(found.draws.rhat.max(axis=1) < WORST_RHAT)
+    remedy = "Raise `warmup` and `draws`, or simplify the model"
+    if found.scheme == "scatter" and 0 < unmixed.mean() <= 1 - LEAST_SHARE_FITTED_ALONE:
         yield Finding(
-            f"The chains did not converge (R-hat {checks['rhat_max']:.2f}). Raise `warmup` and `draws`, or simplify the model.",
-            True,
+            f"The chains of {_listed(found, unmixed)} disagree, so their own intervals are not to be trusted. "
+            "The pooled one rests on the scatter between runs, and holds."
         )
+    elif unmixed.any():
+        yield Finding(f"The chains did not converge (R-hat {checks['rhat_max']:.2f}). {remedy}.", fatal=True)
     elif checks["ess_min"] < FEWEST_EFFECTIVE_DRAWS:
-        yield Finding(f"The chains are worth only {checks['ess_min']:.0f} independent draws. Raise `draws`.")
-    if checks["divergences"]:
-        text = f"{checks['divergences']} of {total} draws diverged, so the posterior's tails may be cut short. Simplify the model or its errors."
-        yield Finding(text, fatal=checks["divergences"] > total / 20)
+        yield Finding(f"The chains are worth only {checks['ess_min']:.0f} independent draws. {remedy}.")
+    if checks["divergences"] > total / 500:
+        yield Finding(
+            f"{checks['divergences']} of {total} draws diverged, so the posterior's tails may be cut short. "
+            "Simplify the model or its errors.",
+            fatal=checks["divergences"] > total / 20,
+        )
 
 
 def _honesty(found: Estimate, ratios: dict[str, float]) -> Iterator[Finding]:
@@ -121,9 +126,7 @@ def _honesty(found: Estimate, ratios: dict[str, float]) -> Iterator[Finding]:
         return
     scatter = f"{name} scatters between runs {ratios[name]:.1f} times more than their own error bars say"
     if found.scheme == "shared":
-        yield Finding(
-            f"{scatter}, so its interval is too narrow by about that factor. Use pooling: replicas."
-        )
+        yield Finding(f"{scatter}, so its interval is about as much too narrow. Use pooling: replicas.")
     else:
         yield Finding(f"{scatter}. The pooled interval allows for that; those of single runs do not.")
 

@@ -17,7 +17,7 @@ ROUGH_ROUNDS = 4
 ANCHORED_ROUNDS = 2
 ITERATIONS = 25
 BACKTRACKS = 12
-# No parameter changes by more e-folds, or times its size, in one step, so a poor start cannot jump to another basin.
+# In e-folds, or in a parameter's own size. So a poor start cannot jump to another basin.
 LONGEST_MOVE = 1.5
 
 _LBFGS = optax.scale_by_lbfgs(scale_init_precond=False)

@@ -35,9 +35,14 @@ class Draws:
     """Under ArviZ's names, each (chain, draw, fit)."""
 
     @cached_property
+    def rhat(self) -> np.ndarray:
+        """(run, P)."""
+        return split_gelman_rubin(self.u)
+
+    @cached_property
     def diagnostics(self) -> dict[str, Any]:
         return {
-            "rhat_max": float(split_gelman_rubin(self.u).max()),
+            "rhat_max": float(self.rhat.max()),
             "ess_min": float(np.abs(effective_sample_size(self.u)).min()),
             "divergences": int(self.statistics["diverging"].sum()),
         }
@@ -152,7 +157,7 @@ class _Sampler:
             arguments = jax.device_put((cases, optimum.u[group], take(optimum.whitening, [group])))
             for number in range(self.settings.chains):
                 random = np.random.default_rng([self.seed, group, number])
-                # Nearer than a posterior draw would be, since a flat direction's Hessian says little far away.
+                # Nearer than a draw would be: a flat direction's Hessian says little far away.
                 z = random.normal(size=self.dimension) / 2
                 state = self._first_state(random.integers(2**32, size=2, dtype=np.uint32), z, arguments)
                 chains[group, number] = _Chain(self.problem, arguments, state, [])
@@ -174,7 +179,7 @@ class _Sampler:
     def found_deeper(
         self, optimum: Optimum, chains: dict[tuple[int, int], _Chain]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each fit, whether a chain has met a higher posterior than the mode's, and where the best one was."""
+        """For each fit, whether a chain beat the mode, and the best point met."""
         ends, costs = optimum.u.copy(), optimum.cost.copy()
         for (group, _), chain in chains.items():
             record = chain.record()

@@ -51,7 +51,7 @@ class Summary:
     def intervals(
         self, u: np.ndarray, covariance: np.ndarray, freedom: np.ndarray, held: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        """Each quantity's (R, 4) estimate, sd, lower and upper. The interval is symmetric in its coordinate."""
+        """Each quantity's (R, 4) estimate, sd, lower and upper, symmetric in its coordinate."""
         size = u.shape[1]
         nearby = self.quantities(u + STEP * np.r_[np.zeros((1, size)), np.eye(size)][:, None], held)
         axes = dict(zip(self.coordinates.names, self.coordinates.axes, strict=True))
@@ -83,7 +83,7 @@ class Summary:
         return self.found.draws is not None and (self.found.scheme == "shared" or len(self.found.u) == 1)
 
     def posterior(self, seed: int) -> xr.Dataset:
-        """Draws on (chain, draw): NUTS's own where they are of the pooled quantity, else of the interval's t."""
+        """NUTS's own draws where they are of the pooled quantity, else draws of the interval's t."""
         pooled, draws = self.found.pooled, self.found.draws
         shape = (1, DRAWS) if draws is None else draws.u.shape[:2]
         sd = np.sqrt(np.diag(pooled.covariance))

@@ -1,6 +1,7 @@
-"""Set up a trajectory fit: least squares for a start, then the errors, kernel and stride from its residuals."""
+"""Set up a trajectory fit: least squares for a start, then errors, kernel and stride from its residuals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,8 @@ def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -
     )
     if not np.isfinite(cost).all():
         raise InputError(
-            f"model: it gives no finite solution for run {runs[np.isinf(cost).argmax()].name} from any starting "
-            "value. Check its equations and constants, and give values of the right size under `start`."
+            f"model: it has no finite solution for run {runs[np.isinf(cost).argmax()].name} from any start. "
+            "Check its equations and constants, and give values of the right size under `start`."
         )
     residuals = _residuals(squares, starts)
     named = {*model.setting.constants, *settings.start, *settings.priors, *(settings.per_run or ())}
@@ -83,8 +84,15 @@ def _error_model(influence: Influence, settings: FitSettings) -> tuple[str, Sequ
 def _likelihood(
     model: Model, influence: Influence, errors: str, kernels: Sequence[str], stride: int
 ) -> Trajectory:
-    kind = Thermal if errors == "thermal" else Trajectory
-    return kind(model, influence, _stationary(model, kernels, errors in ("student_t", "copula")), stride)
+    if errors != "thermal":
+        return Trajectory(
+            model, influence, _stationary(model, kernels, errors in ("student_t", "copula")), stride
+        )
+    other_modes = [
+        replace(error, driven=model.observable_for(error.variable) in influence.curved)
+        for error in _stationary(model, kernels)
+    ]
+    return Thermal(model, influence, other_modes, stride)
 
 
 def _stationary(model: Model, kernels: Sequence[str], heavy_tailed: bool = False) -> list[Stationary]:
@@ -108,7 +116,8 @@ def _residuals(squares: LeastSquares, starts: Table) -> list[Trace]:
 
 
 def _error_guess(likelihood: Trajectory, residual: Trace) -> dict[str, float]:
-    model, guess = likelihood.model, {}
+    model = likelihood.model
+    guess: dict[str, float] = {}
     for error in likelihood.errors:
         guess |= error.guess(*residual.series(error.variable))
     return guess | model.converted(likelihood.own, "start") | model.converted(likelihood.own, "constants")
@@ -150,16 +159,16 @@ def _spread_over(runs: Sequence[Any]) -> Sequence[Any]:
 def _thermal_stride(squares: LeastSquares, residuals: list[Trace]) -> int:
     """The rows over which the fit turns through about a radian, which still resolves it.
 
-    MD is smooth at short times and thermal noise is not, so closer rows would mislead. Where the residuals are
-    rough, closer rows do inform, and are kept up to a limit.
+    MD is smooth at short times and thermal noise is not, so closer rows would mislead. Where the residuals
+    are rough, closer rows do inform, and are kept up to a limit.
     """
-    strides = []
+    strides: list[float] = []
     for run, residual in _spread_over(list(zip(squares.model.setting.runs, residuals, strict=True))):
         for name in squares.observed:
             errors = residual.series(name)[1]
             fitted = run.series(name)[1] - errors
-            turning = np.std(fitted) / (np.std(np.diff(fitted)) or np.inf)
-            correlated = np.argmax(autocorrelation(errors - errors.mean()) < 1 / np.e)
+            turning = float(np.std(fitted) / (np.std(np.diff(fitted)) or np.inf))
+            correlated = int(np.argmax(autocorrelation(errors - errors.mean()) < 1 / np.e))
             strides.append(min(turning, len(errors) / 100, max(correlated, len(errors) / MOST_THERMAL_ROWS)))
     return max(1, int(np.median(strides)))
 
@@ -179,15 +188,16 @@ def _no_signal(squares: LeastSquares, residuals: list[Trace]) -> list[str]:
     if np.median(signals) > LEAST_SIGNAL or np.median(shares) > 0.25:
         return []
     return [
-        "The parameters are not identified by the data: the model describes no more of them than it would of noise. "
-        "Check the column and the block, or choose another model."
+        "The parameters are not identified by the data: the model describes no more of them than it would of "
+        "noise. Check the column and the block, or choose another model."
     ]
 
 
 def _methods(errors: str, kernels: Sequence[str], stride: int) -> str:
     kernel = f"the {' + '.join(kernels)} kernel"
     described = {
-        "thermal": "Gaussian errors with the model's own thermal covariance, plus a fast and a slow exponential term for what it leaves out",
+        "thermal": "Gaussian errors that have its own thermal covariance, plus a fast and a slow exponential "
+        "term for what it leaves out",
         "gaussian": "independent Gaussian errors",
         "student_t": "independent Student-t errors",
         "gp": f"Gaussian-process errors with {kernel}",

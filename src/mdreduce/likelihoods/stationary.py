@@ -27,6 +27,8 @@ class Stationary:
     spread: float
     kernels: Sequence[str] = ()
     heavy_tailed: bool = False
+    driven: bool = False
+    """Whether the scale grows to (1 + error_drive) times itself while the model's state is most excited."""
     alone: bool = True
     """Whether this is the only observed variable. If not, its name ends each parameter's."""
 
@@ -45,6 +47,8 @@ class Stationary:
         }
         if self.heavy_tailed:
             declared[self.name("nu")] = loose("1", minimum=1)
+        if self.driven:
+            declared[self.name("drive")] = loose("1")
         for term, kernel in enumerate(self.kernels):
             declared[self.name("length", term)] = loose("time")
             if kernel == "sho":
@@ -57,7 +61,11 @@ class Stationary:
         """Starting values from one run's residuals. Each further kernel starts ten times slower."""
         spacing = float(np.median(np.diff(time)))
         size = np.median(np.abs(residual)) / 0.7 if self.heavy_tailed else np.sqrt(np.mean(residual**2))
-        guess = {self.name("scale"): max(size, 2 * LEAST_SCALE * self.spread), self.name("nu"): 6.0}
+        guess = {
+            self.name("scale"): max(size, 2 * LEAST_SCALE * self.spread),
+            self.name("nu"): 6.0,
+            self.name("drive"): 0.5,
+        }
         fastest = spacing * max(0.5, np.argmax(autocorrelation(residual) < 1 / np.e) - 0.5)
         peak = 2 * np.pi * (np.abs(fft.rfft(residual))[1:].argmax() + 1) / (len(time) * spacing)
         for term, kernel in enumerate(self.kernels):

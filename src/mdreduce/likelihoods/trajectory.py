@@ -103,6 +103,9 @@ class Thermal(Trajectory):
 
     The observables are expanded about the run's least-squares path, which is the nearest to its true one.
     Expanded about the path being fitted, they would seem to say more about it than they do.
+
+    A strong wave pumps its harmonics, and their energy would pass for the wave's own. So the stationary errors
+    of an energy may grow with the state's excitation.
     """
 
     anchored = True
@@ -138,9 +141,10 @@ class Thermal(Trajectory):
         systems = [thermal]
         for error, seen_in in zip(self.errors, jnp.eye(len(self.errors)), strict=True):
             system = error.system(p, rows.gaps, p[error.name("scale")] ** 2)
-            systems.append(
-                system._replace(loading=system.loading * seen_in[:, None], noise=system.noise * seen_in)
-            )
+            loading = system.loading * seen_in[:, None]
+            if error.driven:
+                loading = loading[-1] * (1 + p[error.name("drive")] * _excitation(about))[:, None, None]
+            systems.append(system._replace(loading=loading, noise=system.noise * seen_in))
         return combine(*systems), rows.values - seen - change - shift, rows.present
 
     def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
@@ -149,3 +153,10 @@ class Thermal(Trajectory):
     def whitened(self, p: Values, rows: Rows, anchor: Any) -> Array:
         error, variance = innovations(*self._arguments(p, rows, anchor))
         return error / jnp.sqrt(variance)
+
+
+def _excitation(states: Array) -> Array:
+    """The squared distance (N,) of states (N, n) from their mean, as a share of its greatest."""
+    squares = (states - states.mean(axis=0)) ** 2
+    total = jnp.sum(squares / (squares.max(axis=0) + 1e-300), axis=1)
+    return total / (total.max() + 1e-300)

@@ -53,12 +53,10 @@ class Chain(Modes):
     def prepare(self) -> None:
         elements, probe = self.options.elements, self.options.probe
         if "length" not in self.setting.constants:
-            raise InputError(
-                "constants: model chain needs the bar's length. Add it, such as constants: {length: 37.85}."
-            )
+            raise InputError("constants: model chain needs the bar's length. Add it, as in {length: 37.85}.")
         if (probe or 0) > elements or 2 * max(self.options.modes, default=0) >= elements:
             raise InputError(
-                f"options: with {elements} elements, probe must be 1 to {elements} and each mode under {elements / 2:g}."
+                f"options: probe must be from 1 to {elements}, and each mode under {elements / 2:g}."
             )
         if len(self.setting.observed) > 1 and not probe:
             raise InputError(
@@ -84,7 +82,7 @@ class Chain(Modes):
         return 2 * np.sin(np.pi * np.array(modes) / elements) * elements / length
 
     def _excited_modes(self) -> tuple[list[int], dict[int, Ringing]]:
-        """The modes that ring in most runs, with a typical line of each. The lowest line is the lowest mode."""
+        """The modes that ring in most runs, and a typical line of each. The lowest is taken for mode 1."""
         runs, given = (
             self.setting.runs[:: max(1, len(self.setting.runs) // 5)][:5],
             sorted(set(self.options.modes)),
@@ -135,7 +133,7 @@ class Chain(Modes):
 
     def diffusion(self, t: Array, x: Array, p: Values) -> Array:
         # A standing wave's mass is half the bar's.
-        return np.eye(len(x))[:, ::2] * jnp.sqrt(8 * self._rates(p)[1] * p["kT"] / p["mass"])
+        return jnp.eye(len(x))[:, ::2] * jnp.sqrt(8 * self._rates(p)[1] * p["kT"] / p["mass"])
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
         v = x[::2]

@@ -44,7 +44,7 @@ def _own_class(path: Path, file: str, class_name: str) -> type[Model]:
     }
     if class_name not in models:
         raise InputError(
-            f"model: {file} has no subclass of mdreduce.Model called {class_name!r}. {suggest(class_name, models)}"
+            f"model: {file} has no mdreduce.Model called {class_name!r}. {suggest(class_name, models)}"
         )
     return models[class_name]
 
@@ -98,8 +98,8 @@ def _check_variables(model: Model, name: str) -> None:
         for variable in variables:
             if model.observable_for(variable) not in model.observables:
                 raise InputError(
-                    f"{key}: model {name} does not predict {variable!r}. {suggest(variable, model.observables)} "
-                    "Give the column one of these names under `variables`."
+                    f"{key}: model {name} does not predict {variable!r}. Name the column under `variables` "
+                    f"as the model does. {suggest(variable, model.observables)}"
                 )
     if len(model.observables) == 1 and len(setting.observed) + len(setting.validated) > 1:
         key = "validate" if setting.validated else "observe"

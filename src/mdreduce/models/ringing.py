@@ -45,7 +45,7 @@ def find_ringing(time: np.ndarray, values: np.ndarray, squared: bool) -> list[Ri
 def _best_peak(
     time: np.ndarray, signal: np.ndarray, rate: float, squared: bool
 ) -> tuple[float, float, float]:
-    """The sum of squares explained at the best angular frequency for this envelope, that frequency, and the rate."""
+    """For this envelope: the sum of squares that the best frequency explains, that, and the rate."""
     rows = min(len(time), int(E_FOLDS / (rate * time[1])) + 2)
     envelope, head = np.exp(-rate * time[:rows]), signal[:rows]
     power = envelope @ envelope
@@ -66,7 +66,7 @@ def _best_peak(
 
 
 def ringing_basis(time: np.ndarray, omegas: list[float], rates: list[float], squared: bool) -> np.ndarray:
-    """Columns (rows, ·): a constant, then for each mode its cosine, its sine and, for an energy, its envelope."""
+    """As columns: a constant, then each mode's cosine, its sine and, for an energy, its envelope."""
     power = 2 if squared else 1
     columns = [np.ones_like(time)]
     for omega, rate in zip(omegas, rates, strict=True):
@@ -99,11 +99,12 @@ def fit_ringing(
 
 
 def find_lines(time: np.ndarray, values: np.ndarray, squared: bool, least: float, most: int) -> list[Ringing]:
-    """Up to `most` modes, by frequency. After the strongest, each needs a size over `least` and a tenth of its."""
+    """Up to `most` modes, by frequency. Each later one must exceed `least` and a tenth of the strongest."""
     from scipy.optimize import least_squares
 
     def misfit(logs: np.ndarray) -> np.ndarray:
-        basis = ringing_basis(time, *np.exp(logs).reshape(2, -1).tolist(), squared=squared)
+        omegas, rates = np.exp(logs).reshape(2, -1)
+        basis = ringing_basis(time, omegas, rates, squared)
         return (values - basis @ np.linalg.lstsq(basis, values)[0]) / values.std()
 
     lines: list[Ringing] = []
@@ -118,7 +119,8 @@ def find_lines(time: np.ndarray, values: np.ndarray, squared: bool, least: float
         logs = least_squares(
             misfit, start, bounds=(start - reach, start + reach), x_scale="jac", max_nfev=20
         ).x
-        trial = fit_ringing(time, values, *np.exp(logs).reshape(2, -1).tolist(), squared=squared)
+        omegas, rates = np.exp(logs).reshape(2, -1)
+        trial = fit_ringing(time, values, omegas, rates, squared)
         if lines and trial[-1].size < max(least, max(line.size for line in trial) / 10):
             break
         lines, rest = trial, misfit(logs) * values.std()

@@ -18,17 +18,22 @@ MOST_STEPS = 20_000
 
 def integrate(model: Model, time: Array, p: Values) -> Array:
     """The states (rows, n) at rising times from 0 on; NaN if the solver gives up."""
-    return _differentiable(model, time, {name: jnp.asarray(value, float) for name, value in p.items()})
+    p = {name: jnp.asarray(value, float) for name, value in sorted(p.items())}
+    # Each parameter passed on costs a tangent, so leave out those that the ODE does not read.
+    graph = jax.make_jaxpr(lambda p: (model.state(p), model.rate(time[0], model.state(p), p)))(p).jaxpr
+    read = {id(variable) for step in graph.eqns for variable in step.invars} | set(map(id, graph.outvars))
+    used = {name: p[name] for name, variable in zip(p, graph.invars, strict=True) if id(variable) in read}
+    return _differentiable(model, time, used, jax.lax.stop_gradient(p))
 
 
-def _solution(model: Model, time: Array, p: Values, stiff: bool) -> diffrax.Solution:
+def _solution(model: Model, time: Array, p: Values, stiff: bool) -> Any:
     # In scaled time and state, so that one tolerance suits any units.
     duration = model.setting.sizes["time"]
     start = model.state(p)
     size = jax.lax.stop_gradient(_state_size(model, start, p, duration))
     controller = diffrax.PIDController(rtol=TOLERANCE * (100 if stiff else 1), atol=TOLERANCE)
-    solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, y, p: model.rate(t * duration, y * size, p) * duration / size),
+    return diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda t, y, p: model.rate(jnp.asarray(t * duration), y * size, p) * duration / size),
         diffrax.Kvaerno5() if stiff else diffrax.Tsit5(),
         t0=0.0,
         t1=time[-1] / duration,
@@ -41,7 +46,6 @@ def _solution(model: Model, time: Array, p: Values, stiff: bool) -> diffrax.Solu
         max_steps=MOST_STEPS,
         throw=False,
     )
-    return solution
 
 
 def _state_size(model: Model, start: Array, p: Values, duration: float) -> Array:
@@ -73,18 +77,18 @@ def is_stiff(model: Model) -> bool:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _differentiable(model: Model, time: Array, p: Values) -> Array:
-    solution = _solution(model, time, p, bool(model.stiff))
+def _differentiable(model: Model, time: Array, p: Values, others: Values) -> Array:
+    solution = _solution(model, time, {**others, **p}, bool(model.stiff))
     return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys, jnp.nan)
 
 
 def _tangent(model: Model, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Through the Jacobian: with few parameters, forward mode compiles and runs faster than an adjoint."""
-    time, p = primals
+    time, p, others = primals
     moving = {name: d for name, d in tangents[1].items() if not isinstance(d, SymbolicZero)}
 
     def states(values: dict[str, Any]) -> tuple[Array, Array]:
-        found = _differentiable.fun(model, time, {**p, **values})
+        found = _differentiable.fun(model, time, {**p, **values}, others)
         return found, found
 
     jacobian, found = jax.jacfwd(states, has_aux=True)({name: p[name] for name in moving})

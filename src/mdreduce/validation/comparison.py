@@ -95,8 +95,8 @@ def disagreements(fits: Mapping[str, Fit]) -> list[str]:
                 a, b = first[name], second[name]
                 if a["upper"] < b["lower"] or b["upper"] < a["lower"]:
                     sentences.append(
-                        f"{one} ({errors[0][0]} errors) and {other} ({errors[1][0]} errors) disagree on {name} by more than "
-                        f"their intervals: {a['estimate']:.4g} against {b['estimate']:.4g}. "
-                        "Trust the one whose overconfidence is nearer 1."
+                        f"{one} ({errors[0][0]} errors) and {other} ({errors[1][0]} errors) disagree on "
+                        f"{name} by more than their intervals: {a['estimate']:.4g} against "
+                        f"{b['estimate']:.4g}. Trust the one whose overconfidence is nearer 1."
                     )
     return sentences
