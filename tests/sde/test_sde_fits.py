@@ -39,8 +39,9 @@ def is_near(fit, name, truth, within):
 @pytest.fixture(scope="module")
 def ringing():
     """Q = 100 and ωΔt = 0.1, in a position whose unit and origin are its own."""
-    velocity, position = oscillator_paths(TIME, friction=0.01, runs=32)
-    return traces(TIME, velocity=velocity, position=40 + 1e3 * position)
+    time = 0.1 * np.arange(40_000)
+    velocity, position = oscillator_paths(time, friction=0.01, runs=6)
+    return traces(time, velocity=velocity, position=40 + 1e3 * position)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def best_starts(
     """Fit each run from each of its candidates. Returns each run's best values, and their cost."""
     owner = np.repeat(np.arange(len(runs)), [len(points) for points in candidates])
     starts = as_table([point for points in candidates for point in points])
-    rows = likelihood.rows([runs[index] for index in owner])
+    rows = likelihood.rows([runs[index] for index in owner.tolist()])
     objective = Objective(likelihood, rows, starts, priors={}, regularised=list(likelihood.own))
     problem = objective.apart(rows, starts)
     optimum = minimise(problem, problem.start, rough=True)

@@ -87,8 +87,9 @@ def check_names(model: Model, influence: Influence, settings: FitSettings) -> No
                 raise InputError(
                     f"{key}: {name} is not fitted here. Remove it, or use one of {', '.join(free)}."
                 )
-    for key in ("constants", "start"):
-        for name, value in model.converted(declared, key).items():
+    given = {"constants": model.converted(declared, "constants"), "start": model.converted(declared, "start")}
+    for key, values in given.items():
+        for name, value in values.items():
             least = declared[name].minimum
             may_touch = key == "constants" and declared[name].role == "dynamics"
             if least is not None and (value < least or (value == least and not may_touch)):

@@ -61,8 +61,8 @@ class Transition(Stochastic):
 
     def states(self, p: Values, rows: Rows) -> Array:
         whole = rows.present.all(axis=1)
-        some = np.linspace(0, len(whole) - 1, 16).astype(int)
-        some = jnp.where(whole[some], some, whole.argmax())
+        spaced = np.linspace(0, len(whole) - 1, 16).astype(int)
+        some = jnp.where(whole[spaced], spaced, whole.argmax())
         return jax.vmap(lambda t, values: self.state_at(p, t, values)[0])(rows.time[some], rows.values[some])
 
     def _innovations(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:

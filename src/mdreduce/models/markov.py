@@ -98,7 +98,7 @@ class Markov(Model):
             order,
         )
         return Structure(
-            {"order": order, "step": stride * spacing},
+            {"order": order, "step": float(f"{stride * spacing:.10g}")},
             stride,
             start | {"mean": mean, "diffusion_coefficient": orders.diffusion[order]},
             f"The order is {order}{'' if given else ', chosen from the data'}.",

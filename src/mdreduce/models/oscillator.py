@@ -143,7 +143,7 @@ class Oscillator(Modes):
             if not from_energy and "energy" in observed:
                 time, energy = run.series("energy")
                 v, _ = free_motion(
-                    time, *(guess[k] for k in ("omega", "decay_rate", "amplitude", "phase")), np
+                    time, ringing.omega, ringing.decay_rate, guess["amplitude"], guess["phase"], np
                 )
                 slope, guess["floor"] = np.polyfit(v**2, energy, 1)
                 guess["mass"] = 2 * abs(slope)

@@ -104,8 +104,10 @@ def dynamics_curves(name: str, predicted: list[Predicted], units: Mapping[str, s
     md, simulated = ([values - values.mean() for values in series] for series in both)
     rows = max(map(len, md))
     correlations = [mean_autocorrelation(series, rows // 2) for series in (md, simulated)]
-    # Until both have faded, and as long again.
-    lags = min(rows // 2, max(20, 2 * np.flatnonzero(np.abs(correlations).max(axis=0) > 0.1).max()))
+    # Until both have first faded, and as long again. Later revivals are chance.
+    strong = np.flatnonzero(np.abs(correlations).max(axis=0, initial=0) > 0.1)
+    faded = np.diff(strong, append=rows) > 4 + strong / 4
+    lags = min(rows // 2, max(40, 2 * strong[faded].min(initial=rows)))
     shown = np.arange(0, lags, -(-lags // (3 * MOST_POINTS)))
     frequencies = 2 * np.pi * fft.rfftfreq(rows, spacing)[1:]
     edges = np.unique(np.geomspace(1, len(frequencies) + 1, MOST_POINTS).astype(int) - 1)[:-1]
@@ -114,7 +116,7 @@ def dynamics_curves(name: str, predicted: list[Predicted], units: Mapping[str, s
         return np.add.reduceat(values, edges) / np.diff(edges, append=len(values))
 
     def spectrum(series: list[np.ndarray]) -> np.ndarray:
-        power = sum(np.abs(fft.rfft(values, rows)[1:]) ** 2 for values in series)
+        power = np.sum([np.abs(fft.rfft(values, rows)[1:]) ** 2 for values in series], axis=0)
         return binned(power * spacing / (np.pi * sum(map(len, series))))
 
     def label(dimension: str) -> str:

@@ -49,14 +49,14 @@ def forecasts(
             owner.append(index)
     if not pieces:
         return [{} for _ in runs]
-    rows, index = pack(pieces, setting.observed), np.arange(len(pieces))
+    rows, each = pack(pieces, setting.observed), np.arange(len(pieces))
 
     def forecast(rows: Rows, p: Values, index: Array) -> Array:
         key = jax.random.fold_in(jax.random.key(seed), index)
         mean, variance, _ = likelihood.predict(p, rows, setting.observed, key)
         return jnp.stack([jnp.where(rows.present, rows.values, np.nan), mean, variance])[:, window + ahead]
 
-    tables = Batched(forecast, *rows.time.shape)(rows, index, take(dict(values), np.array(owner)), index)
+    tables = Batched(forecast, *rows.time.shape)(rows, each, take(dict(values), np.array(owner)), each)
     found = {name: tables[..., k] for k, name in enumerate(setting.observed)}
     edges = np.searchsorted(owner, np.arange(len(runs) + 1))
     return [

@@ -50,7 +50,8 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
     if held_out:
         metrics["holdout_r2"] = {name: scores.median_r2(each[fitted:]) for name, each in predicted.items()}
 
-    curves, warnings = {}, list(likelihood.warnings)
+    curves: dict[str, xr.Dataset] = {}
+    warnings = list(likelihood.warnings)
     for name, each in predicted.items():
         if isinstance(likelihood, Stochastic):
             # A model in discrete time has values only at its own steps.
