@@ -222,5 +222,8 @@ class Stochastic(Likelihood):
                 for name in variables
             ]
         )
+        # Until the first rows have found the state, its variance is only the breadth of the search.
+        widest = np.array([model.setting.sizes.get(name, np.inf) for name in variables]) ** 2
+        variance = jnp.r_[jnp.minimum(variance[:last], widest), variance[last:]]
         sample = jnp.r_[mean[:last], paths[0]] + jnp.sqrt(added) * normal[size:].reshape(mean.shape)
         return Prediction(mean, jnp.maximum(variance, 0) + added, sample)

@@ -1,4 +1,4 @@
-"""The MD beside runs simulated from an SDE: a variable's distribution, and the mean square displacement."""
+"""The MD beside runs simulated from an SDE: a history, a distribution, the mean square displacement."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from mdreduce.curves import Axis, Line, curve
 from mdreduce.validation.diagnostics import evenly_spaced
 from mdreduce.validation.predict import Predicted
 
-BINS = 60
+BINS, HISTORY_ROWS = 60, 600
 LAGS, ORIGINS = 50, 20_000
 
 
@@ -33,14 +33,23 @@ def spreading_curves(
     span = low - (high - low) / 10, high + (high - low) / 10
     counts, edges = zip(*(np.histogram(each, BINS, span) for each in values), strict=True)
     width = edges[0][1] - edges[0][0]
+    md, simulated = (series[0] for series in both)
+    shown = min(len(md), HISTORY_ROWS)
     curves = {
+        f"{name} history": curve(
+            "simulated_history",
+            f"The end of one run's {name}, beside a simulated run. They should look alike, not coincide.",
+            spacing * np.arange(shown),
+            (Axis("time", label("time")), Axis(name, label("x"))),
+            lines(md[-shown:], simulated[-shown:]),
+        ),
         f"{name} distribution": curve(
             "spreading",
             f"Distribution of {name}, in the MD and in runs simulated from the fit.",
             edges[0][1:] - width / 2,
             (Axis(name, label("x")), Axis("density", label("1/x"))),
             lines(*(count / (len(values[0]) * width) for count in counts)),
-        )
+        ),
     }
     if observable not in ("velocity", "position"):
         return curves
