@@ -1,7 +1,6 @@
 """Reduced ODE and SDE models from molecular-dynamics runs, with error bars that hold."""
 
-from importlib import import_module
-from typing import Any
+from mdreduce.lazy import on_first_use
 
 # Loaded on first use, so that reading a file or building the workflow's graph never imports JAX.
 _HOMES = {
@@ -17,12 +16,7 @@ _HOMES = {
     "Metriplectic": "models.metriplectic",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'mdreduce' has no attribute {name!r}")
-    return getattr(import_module(f"mdreduce.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -188,3 +188,36 @@ def test_saved_batches_give_the_same_ensemble_and_the_same_bytes(bar):
 def test_a_wrong_setting_is_caught_before_loading(bar, keys, message):
     with pytest.raises(InputError, match=message):
         check_ensemble(BAR | keys, bar)
+
+
+def test_preparation_on_the_same_clock_is_trimmed_off(tmp_path):
+    for run, start, end in (("a", 40, 200), ("b", 50, 210), ("killed", 30, 0)):
+        stages = "fix 2 all nvt temp 1 1 1\n" + lammps_block(range(start + 1))
+        stages += "unfix 2\n" + lammps_block(range(start, end)) if end else ""
+        lammps_log(tmp_path / run, stages)
+    traces = load_ensemble("{run}", {"energy": "v_wave"}, root=tmp_path)
+    verdicts = screen(traces)
+    assert verdicts.status.tolist() == ["trim", "trim", "drop"]
+    assert_allclose(verdicts.start[:2], [0.4, 0.5])
+    assert set(screen(traces, skip="preparation").status) == {"keep"}
+    assert (
+        screen(load_ensemble("a", {"energy": "v_wave"}, root=tmp_path, time_origin=0.4)).status[0] == "keep"
+    )
+
+
+@pytest.mark.parametrize("clock", ["step", "time"])
+@pytest.mark.parametrize("order", [0, 1])
+def test_runs_stacked_in_one_table_are_not_taken_for_one(tmp_path, clock, order):
+    rows = sorted(
+        ((run, step, run + step / 7) for run in (1, 2, 3) for step in range(9)), key=lambda r: r[order]
+    )
+    write(tmp_path / "all.dat", f"run {clock} e", rows)
+    with pytest.raises(InputError, match=r"'run'\. Give each its own"):
+        load_ensemble("all.dat", {"energy": "e"}, root=tmp_path, timestep=1)
+
+
+def test_a_closing_run_0_is_not_taken_for_the_experiment(tmp_path):
+    lammps_log(tmp_path / "log", lammps_block(range(50)), lammps_block([0]))
+    with pytest.raises(InputError, match="block: -2"):
+        load_ensemble("log", {"energy": "v_wave"}, root=tmp_path)
+    assert load_ensemble("log", {"energy": "v_wave"}, root=tmp_path, block=-2).sizes["time"] == 50

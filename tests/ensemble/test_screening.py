@@ -130,3 +130,21 @@ def test_the_energies_of_one_damped_particle_are_no_fault():
     ensemble = [{name: scale * values for name, values in run.items()} for scale in (1, 1, 1, 1, 20)]
     assert statuses(as_traces(ensemble)) == ["keep"] * 5
     assert statuses(as_traces([run])) == ["keep"]
+
+
+def test_a_drift_in_every_run_is_excused_only_if_the_input_could_cause_it():
+    traces = as_traces([with_fault("drift", run, 0) for run in runs(3)])
+    assert statuses(traces) == ["keep"] * 3
+    with pytest.raises(InputError, match="timestep may be too large"):
+        screen(traces.assign_coords(thermostatted=("run", [0, 0, 0])))
+
+
+def test_a_kick_that_every_run_gets_is_no_blow_up():
+    kicked = [{"total_energy": run["total_energy"] + 4000 * (np.arange(ROWS) > 300)} for run in runs(3)]
+    assert statuses(as_traces(kicked)) == ["keep"] * 3
+
+
+def test_a_run_that_is_driven_too_hard_is_not_said_to_crystallise():
+    run = with_fault("freezing", runs(1, amplitude=60)[0], 200)
+    run["energy"] *= np.exp(-np.arange(ROWS) / 50)
+    assert screen(as_traces([run, *runs(3, seed=1)])).reason[0].startswith("is driven hard enough")

@@ -152,3 +152,26 @@ def test_a_dump_appended_to_one_killed_in_mid_line(read):
 def test_a_changing_atom_count_is_refused(read):
     with pytest.raises(InputError, match="changes from 4 to 3"):
         read(SAMPLES["dump"].content.replace(b"ATOMS\n3", b"ATOMS\n4", 1))
+
+
+@pytest.mark.parametrize("normalised", [True, False])
+def test_extensive_computes_are_normalised_like_the_energies(read, normalised):
+    computes = "compute K g ke; compute s g reduce sum v_e; compute a g reduce ave v_e"
+    log = BANNER + run(f"units lj; {computes}; thermo_modify norm {'yes' if normalised else 'no'}")
+    data = read(log.replace("Temp KinEng", "c_K c_s c_a v_k").replace("2.5\n", "2 3 4\n"))
+    assert [bool(one.attrs.get("per_atom")) for one in data.values()] == [normalised] * 2 + [False] * 2
+    assert data.c_K.attrs["units"] == "epsilon" and "role" not in data.c_K.attrs
+
+
+@pytest.mark.parametrize(
+    ("between", "stage", "thermostatted"),
+    [
+        ("fix 2 all ave/time 1 1 1 v_x", None, 0),
+        ("fix 2 all heat 1 5", None, None),
+        ("fix 2 all langevin 1 1 1 1", None, 1),
+        ("velocity all scale 2", 10, None),
+    ],
+)
+def test_what_the_script_does_between_two_runs(read, between, stage, thermostatted):
+    data = read(BANNER + run("units real; fix 1 all nve") + run(between, (10, 20)))
+    assert (data.attrs.get("last_stage"), data.attrs.get("thermostatted")) == (stage, thermostatted)

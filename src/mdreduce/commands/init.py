@@ -44,8 +44,6 @@ ensembles:
 NO_CLOCK = (
     "The files give no time, so times count steps or rows. Replace `units` with `timestep: 2 fs`, or yours."
 )
-
-
 BY_ID = (
     "Each {} is a replica; `select` picks ids. For the energy of all together, write "
     "`energy: {{kinetic_energy: COLUMN, mass: MASS}}`."
@@ -182,6 +180,10 @@ def _ensemble_lines(draft: Draft) -> list[str]:
         )
     if block.attrs["blocks"] > 1:
         lines.append(f"    # block: -1  # the last of {block.attrs['blocks']}; the first is 0")
+    for stage in [one.block.attrs["last_stage"] for one in draft.series if "last_stage" in one.block.attrs][
+        :1
+    ]:
+        lines.append(f"    # time_origin: {stage:.12g}  # counts time from the script's last stage")
     lines.append("    # window: [0, null]  # the span of time to use")
     if "screen" in settings:
         lines += [
@@ -212,9 +214,10 @@ def _summary(draft: Draft) -> str:
     variables = ", ".join(f"{name} = {column}" for name, column in columns.items())
     lines = [f"  {draft.name}: {count} run{'s' * (count != 1)} in {' and '.join(settings['files'])}"]
     lines += [f"    {variables}; model: {draft.fit.model}"]
-    lines += [f"    {NO_CLOCK}"] * ("units" in settings) + [f"    Mend this first: {draft.problem}"] * bool(
-        draft.problem
-    )
+    if "units" in settings:
+        lines.append(f"    {NO_CLOCK}")
+    if draft.problem:
+        lines.append(f"    Mend this first: {draft.problem}")
     return "\n".join(lines)
 
 

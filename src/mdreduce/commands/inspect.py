@@ -22,6 +22,8 @@ def describe(path: str, format: str | None = None) -> str:
     for index, block in shown:
         default = " (the default)" if block is last and index else ""
         lines += ["", f"block {index}{default}: {_extent(block)}"]
+        if "last_stage" in block.attrs:
+            lines.append(f"  the last stage begins at {block.attrs['last_stage']:.12g} {block.time_unit}")
         if index > shown[0][0] and block.columns == blocks[index - 1].columns:
             lines.append("  the same columns")
             continue

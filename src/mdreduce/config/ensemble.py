@@ -9,9 +9,12 @@ from mdreduce.config.section import Names, Section, as_list
 from mdreduce.errors import suggest
 from mdreduce.unit_styles import UNIT_STYLES
 
+# What comes along from the files without being named.
+ENERGIES = ("kinetic_energy", "potential_energy", "total_energy", "conserved_energy")
+ROLES = ("temperature", *ENERGIES)
 # What the traces record about each run, beside its variables.
 TEXT_RECORDS = ("files", "sha256", "warnings", "problem", "engine_error", "nonfinite_variable")
-NUMBER_RECORDS = ("last_time", "engine_error_time", "nonfinite_time", "blocks", "thermostatted")
+NUMBER_RECORDS = ("last_time", "engine_error_time", "nonfinite_time", "stage_time", "blocks", "thermostatted")
 RESERVED_NAMES = ("run", "time", "run_time", "style", *TEXT_RECORDS, *NUMBER_RECORDS)
 
 
@@ -92,7 +95,7 @@ class ScreenSettings(Section):
     trim: dict[str, Span] = {}
     """Runs to cut to `[start, end]`."""
     skip: Annotated[
-        list[Literal["blow_up", "conservation", "phase", "outlier"]], BeforeValidator(as_list)
+        list[Literal["blow_up", "conservation", "phase", "outlier", "preparation"]], BeforeValidator(as_list)
     ] = []
     """Checks to leave out, for an experiment that is meant to do what they look for."""
 
@@ -153,8 +156,7 @@ class EnsembleConfig(Section):
         for key, values in (("format", self.format), ("block", self.block)):
             if len(values) not in (1, len(self.files)):
                 raise ValueError(f"give one {key}, or one for each of the {len(self.files)} files.")
-        carried = ["temperature", "kinetic_energy", "potential_energy", "total_energy", "conserved_energy"]
-        known = list(dict.fromkeys([*self.variables, "time", "energy", "style", *carried]))
+        known = list(dict.fromkeys([*self.variables, "time", "energy", "style", *ROLES]))
         for name in self.units:
             if name not in known:
                 raise ValueError(f"units names {name!r}, which is not a variable. {suggest(name, known)}")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.config.ensemble import ROLES, EnsembleConfig
 from mdreduce.config.fit import FitConfig
 from mdreduce.config.section import Names, Section
 from mdreduce.config.yaml_file import read_yaml
@@ -16,7 +16,6 @@ from mdreduce.errors import InputError, suggest
 # A name becomes a folder, and an argument of a cluster job.
 FOLDER_NAME = re.compile(r"\w([\w .+=-]{0,98}[\w+=-])?")
 TAKEN_IN_RESULTS = ("fits", "figures", "report.html", "comparison.csv", "readme.md")
-CARRIED = ("temperature", "kinetic_energy", "potential_energy", "total_energy", "conserved_energy")
 
 
 class FitJob(FitConfig):
@@ -73,7 +72,7 @@ class Study(Section):
         if ensemble not in self.ensembles:
             hint = suggest(ensemble, self.ensembles)
             raise ValueError(f"{key}.ensemble: unknown ensemble {ensemble!r}. {hint}")
-        known = list(dict.fromkeys([*self.ensembles[ensemble].variables, *CARRIED]))
+        known = list(dict.fromkeys([*self.ensembles[ensemble].variables, *ROLES]))
         for role, names in (("observe", fit.observe), ("validate", fit.validated)):
             for name in names:
                 if name not in known:

@@ -70,18 +70,18 @@ def read_yaml(path: str | Path) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         assert mark is not None
-        line = (mark.buffer or "").rstrip("\0").splitlines()[mark.line : mark.line + 1]
-        hint = error.note or _hint("".join(line))
+        lines = (mark.buffer or "").rstrip("\0").splitlines()[: mark.line + 1]
+        hint = error.note or _hint(lines[-1] if lines else "", "".join(lines))
         raise InputError(f"{path}, line {mark.line + 1}: {error.problem}. {hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{path} is not UTF-8 text. Save it as plain text, in UTF-8.") from None
 
 
-def _hint(line: str) -> str:
+def _hint(line: str, so_far: str) -> str:
     if "\t" in line:
         return "YAML takes no tabs: use spaces."
-    if "\xa0" in line:
-        return "The line holds a no-break space, as pasted from a web page. Type it again."
+    if "\xa0" in so_far:
+        return "This line or one above has a no-break space, as pasted from a web page. Type a plain one."
     if "\\" in line:
         return "Write paths with /, not with a backslash."
     if re.search(r"[“”‘’]", line):

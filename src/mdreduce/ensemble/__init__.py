@@ -1,7 +1,6 @@
 """From the files of many runs to traces on (run, time), and a verdict on each run."""
 
-from importlib import import_module
-from typing import Any
+from mdreduce.lazy import on_first_use
 
 # Loaded on first use, so that building the workflow's graph can find runs without importing xarray.
 _HOMES = {
@@ -16,9 +15,4 @@ _HOMES = {
     "apply_screening": "screening",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)

@@ -58,7 +58,11 @@ def _blow_up(series: Series, evidence: Evidence) -> Fault | None:
         f"blows up after {evidence.at(onset)}: {series.name} goes from {median(history):.3g} to "
         f"{series.show(values[peak])}, {ratios[calm]:.3g} times its range before"
     )
-    return Fault("blow_up", series.name, reason, onset, margin, could_be_meant=ratios[calm] < LAST_ROW)
+    # A kick lifts a conserved energy by any multiple of its narrow range, and then it is constant again.
+    after = values[series.time > onset + margin]
+    settles = len(after) >= FEWEST_ROWS and np.ptp(after) < 0.05 * abs(values[peak] - history[0])
+    is_kick = settles and series.role in ("total_energy", "conserved_energy")
+    return Fault("blow_up", series.name, reason, onset, margin, is_kick or ratios[calm] < LAST_ROW)
 
 
 def _is_calm(history: np.ndarray) -> bool:
@@ -175,6 +179,12 @@ def _steady_drift(energy: Series, evidence: Evidence) -> Fault | None:
     change = levels[-1] - levels[0]
     if not matters(change, STEADY_DRIFT, evidence) or abs(change) < 3 * partner.noise:
         return None
+    if evidence.thermostatted is False and np.abs(np.diff(levels)).max() < 0.5 * abs(change):
+        reason = (
+            f"does not conserve energy: {energy_change(change, energy, evidence)}, although nothing in the "
+            "input adds or removes any, so the timestep may be too large"
+        )
+        return Fault("conservation", energy.name, reason)
     # A thermostat makes the total energy rough or makes it wander, and what it adds or removes levels off.
     rough = _roughness(energy) > 0.5 * _roughness(partner)
     wanders = np.abs(np.diff(levels)).sum() > 1.2 * abs(change)
@@ -223,6 +233,9 @@ def _stepped(series: Series, step: tuple[float, float, float], evidence: Evidenc
     onset, before, after = step
     digits = digits_to_part(before, after)
     what = "melts or disorders" if (after < before) == (series.role in HEAT) else "crystallises or orders"
+    # Damage done in the first swings is hidden by them, and what shows is only its healing.
+    if drive := _violent_start(evidence):
+        what = f"is driven hard enough to disorder: {drive}, and the structure still changes"
     reason = (
         f"{what} after {evidence.at(onset)}: {series.name} steps from {before:.{digits}g} to "
         f"{series.show(after, digits)}"
@@ -231,6 +244,18 @@ def _stepped(series: Series, step: tuple[float, float, float], evidence: Evidenc
     # After an early change there is no telling which state was meant, so nothing is kept.
     margin = span / BLOCKS if onset - start >= 0.4 * span else np.inf
     return Fault("phase", series.name, reason, onset, margin, could_be_meant=True)
+
+
+def _violent_start(evidence: Evidence) -> str:
+    """Words for a wave that starts with as much energy as the heat and then loses it; else ""."""
+    wave, kinetic = evidence.studied, evidence.kinetic
+    if not wave or not kinetic or wave.unit != kinetic.unit or wave.level > 0.1 * kinetic.level:
+        return ""
+    start = wave.values[: max(len(wave.values) // 10, 1)].max()
+    share = start / kinetic.level
+    return f"{wave.name} starts at {wave.show(start, 4)} ({share:.0%} of the kinetic energy)" * bool(
+        share > 0.5
+    )
 
 
 def _step(series: Series, least: float, sigmas: float) -> tuple[float, float, float] | None:
@@ -292,9 +317,8 @@ def slow_shift(evidence: Evidence) -> tuple[float, Fault | None]:
     if shift < SLOW_SHIFT or abs(after - before) < 6 * heat.noise:
         return shift, None
     # The energy under study may itself be what heats or cools the rest.
-    studied = [series for series in evidence.series if series.name == "energy" and not series.role]
-    if studied:
-        released = np.ptp(block_medians(studied[0].values, BLOCKS)[1:])
+    if studied := evidence.studied:
+        released = np.ptp(block_medians(studied.values, BLOCKS)[1:])
         if not evidence.kinetic or released > 0.25 * shift * evidence.kinetic.level:
             return shift, None
     reason = (

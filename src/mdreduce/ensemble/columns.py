@@ -121,7 +121,9 @@ class Columns:
                 ids, values = np.array(spec.select), values[:, [place[one] for one in spec.select]]
         elif spec.select:
             raise SettingError(f"{key}.select: {name!r} has one value a row, so there is nothing to select.")
-        if variable.attrs.get("per_atom") if spec.per_atom is None else spec.per_atom:
+        # A sum of velocities over the number of atoms is their mean, and has no total.
+        has_total = spec.column and key not in ("variables.velocity", "variables.position")
+        if (has_total and variable.attrs.get("per_atom")) if spec.per_atom is None else spec.per_atom:
             values = values * self._atoms(source, name, key)
         attrs = variable.attrs
         return Column(

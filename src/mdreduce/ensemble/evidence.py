@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdreduce.ensemble.traces import ROLES, Run
+from mdreduce.config.ensemble import ROLES
+from mdreduce.ensemble.traces import Run
 
 # The median absolute deviation of a normal distribution, in standard deviations.
 NORMAL_MAD = 0.6745
@@ -62,8 +63,8 @@ class Evidence:
 
     series: list[Series]
     time_unit: str
-    # Whether the files say so.
-    thermostatted: bool = False
+    # As the files say: False if nothing in the input can add or remove energy, None if they do not tell.
+    thermostatted: bool | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Evidence":
@@ -72,7 +73,8 @@ class Evidence:
             finite, attrs = np.isfinite(values), run.attrs[name]
             role = name if name in ROLES else attrs.get("role", "")
             series.append(Series(name, role, attrs.get("units", ""), run.time[finite], values[finite]))
-        return cls(series, run.attrs["time"]["units"], run.records.get("thermostatted") == 1).until(np.inf)
+        thermostatted = {1: True, 0: False}.get(run.records.get("thermostatted", -1))
+        return cls(series, run.attrs["time"]["units"], thermostatted).until(np.inf)
 
     def until(self, end: float) -> "Evidence":
         cut = [series.until(end) for series in self.series]
@@ -86,6 +88,11 @@ class Evidence:
         """The temperature, or the kinetic energy, which is proportional to it."""
         found = self.first(*HEAT)
         return found if found and found.level > 0 else None
+
+    @property
+    def studied(self) -> Series | None:
+        """The user's `energy`, unless it is one of the whole system's."""
+        return next((series for series in self.series if series.name == "energy" and not series.role), None)
 
     @cached_property
     def kinetic(self) -> Series | None:

@@ -142,7 +142,12 @@ def _joined(name: str, sources: list[RunFile], config: EnsembleConfig) -> list[R
     records: dict[str, Any] = {"blocks": max(source.data.attrs.get("blocks", 1) for source in sources)}
     for source in sources:
         if "thermostatted" in source.data.attrs:
-            records["thermostatted"] = source.data.attrs["thermostatted"]
+            records["thermostatted"] = max(
+                source.data.attrs["thermostatted"], records.get("thermostatted", 0)
+            )
+        if "last_stage" in source.data.attrs:
+            row = np.abs(source.data["time"].to_numpy() - source.data.attrs["last_stage"]).argmin()
+            records["stage_time"] = source.time[row]
         error = source.data.attrs.get("engine_error")
         same_kind = [s for s in sources if s.data.attrs.get("format") == source.data.attrs.get("format")]
         # An error that a later restart got past is no fault of the run.

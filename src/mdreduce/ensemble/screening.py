@@ -1,7 +1,6 @@
 """Keep, trim or drop each run, and say why."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +13,8 @@ from mdreduce.config.ensemble import NUMBER_RECORDS, TEXT_RECORDS, ScreenSetting
 from mdreduce.ensemble import checks
 from mdreduce.ensemble.discovery import wildcards
 from mdreduce.ensemble.evidence import FEWEST_ROWS, Evidence, Fault, median, moment
-from mdreduce.ensemble.outliers import FEWEST_RUNS, outliers
+from mdreduce.ensemble.outliers import outliers
+from mdreduce.ensemble.stages import experiment_starts, from_time, stopped_early
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, run_times, unstack
 from mdreduce.errors import InputError, suggest
 from mdreduce.units import convert
@@ -36,6 +36,8 @@ class Case:
     # How long the ensemble's runs usually last.
     usual_span: float = 0.0
     note: str = ""
+    # Why its first rows were cut off, if they were.
+    preparation: str = ""
 
     @property
     def end(self) -> float:
@@ -55,7 +57,10 @@ class Case:
     def verdict(self) -> list[Any]:
         name, time, end = self.run.name, self.run.time, self.end
         if len(time) and end == time[-1]:
-            return [name, "keep", self.note, time[0], end, ""]
+            if not self.preparation:
+                return [name, "keep", self.note, time[0], end, ""]
+            reason = "; ".join(filter(None, [self.preparation, self.note]))
+            return [name, "trim", reason, time[0], end, next(iter(self.run.values))]
         # Several variables show one fault; and a fault that condemns the whole run comes first.
         ordered = sorted(self.faults, key=lambda fault: fault.onset - fault.margin > -np.inf)
         by_check = {fault.check: fault for fault in ordered[::-1]}
@@ -70,7 +75,7 @@ class Case:
             if all(fault.onset - fault.margin > -np.inf for fault in self.faults):
                 reason += "; too little comes before that to keep"
             return [name, "drop", reason, np.nan, np.nan, variable]
-        return [name, "trim", reason, time[0], end, variable]
+        return [name, "trim", "; ".join(filter(None, [reason, self.preparation])), time[0], end, variable]
 
 
 def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
@@ -81,10 +86,14 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
     """
     settings = ScreenSettings.parse(keys, "screen")
     runs = unstack(traces)
-    usual_span = median(np.array([np.ptp(run.time) for run in runs if run.values] or [0.0]))
-    cases = [Case(run, _recorded_faults(run), usual_span) for run in runs]
+    cases = [Case(run, _recorded_faults(run)) for run in runs]
     forced = _forced_verdicts(runs, settings)
     open_cases = [case for case in cases if case.run.values and case.run.name not in forced]
+    if "preparation" not in settings.skip:
+        _cut_preparation(open_cases)
+    usual_span = median(np.array([np.ptp(case.run.time) for case in cases if case.run.values] or [0.0]))
+    for case in cases:
+        case.usual_span = usual_span
     with np.errstate(all="ignore"):
         _examine(open_cases, list(settings.skip))
     rows = [forced.get(case.run.name) or case.verdict() for case in cases]
@@ -180,7 +189,20 @@ def _examine(cases: list[Case], skip: list[str]) -> None:
         for index, fault in outliers(peers | changed, skip).items():
             cases[index].faults += [fault] if index in changed else []
     if "outlier" not in skip:
-        _drop_earlier_stages(cases)
+        for index, fault in stopped_early([case.run for case in cases]).items():
+            cases[index].faults.append(fault)
+
+
+def _cut_preparation(cases: list[Case]) -> None:
+    for case, start in zip(cases, experiment_starts([case.run for case in cases]), strict=True):
+        at = moment(start, case.run.attrs["time"]["units"])
+        if start >= case.run.time[-1]:
+            case.faults.append(Fault("stage", "", f"stopped in its preparation, which others end at {at}"))
+        elif start > case.run.time[0]:
+            case.run = from_time(case.run, start)
+            case.preparation = (
+                f"is being prepared until {at}, when the script disturbs the atoms or ends a thermostat"
+            )
 
 
 def _excuse_shared_events(cases: list[Case]) -> None:
@@ -208,22 +230,6 @@ def _excuse_shared_events(cases: list[Case]) -> None:
                 ]
                 cases[index].faults = [fault for fault in cases[index].faults if fault not in meant]
                 cases[index].note = f"{meant[0].reason}; so do the other runs, so it is taken as intended"
-
-
-def _drop_earlier_stages(cases: list[Case]) -> None:
-    """A run that stopped while it was equilibrating has that stage as its last block."""
-    counts = [case.run.records.get("blocks", np.nan) for case in cases]
-    if len(cases) < FEWEST_RUNS:
-        return
-    usual = Counter(counts).most_common(1)[0][0]
-    spans = [np.ptp(case.run.time) for case, count in zip(cases, counts, strict=True) if count == usual]
-    for case, count in zip(cases, counts, strict=True):
-        if count < usual and not np.isclose(np.ptp(case.run.time), spans, rtol=0.01, atol=0).any():
-            reason = (
-                f"stopped at an earlier stage: its files have {count:.0f} block(s) "
-                f"where the others have {usual:.0f}"
-            )
-            case.faults.append(Fault("stage", "", reason))
 
 
 def _forced_verdicts(runs: list[Run], settings: ScreenSettings) -> dict[str, list[Any]]:

@@ -1,6 +1,7 @@
 """Read the files of one run, and no more of a large dump than the variables need."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from mdreduce.readers import list_blocks, matching, read
 from mdreduce.readers.source import Source
 
 DUMP_COLUMNS = re.compile(rb"^ITEM: ATOMS(.*)", re.MULTILINE)
+REPLICA_COLUMN = re.compile(
+    r"(run|rep|replica|seed|traj|trajectory|atom|particle)([ _]?(id|no))?", re.IGNORECASE
+)
 FAILED_NUMBER = re.compile(rb"\bnan\b|\*{5}", re.IGNORECASE)
 
 
@@ -31,11 +35,31 @@ def read_files(entries: list[list[str]], config: EnsembleConfig, root: Path) -> 
             path = root / name
             whole = one_block_for_all and len(list_blocks(path, format)) == 1
             data = read(path, format, -1 if whole else block, **_part_of_dump(path, config))
+            if block == -1 and data.attrs["blocks"] > 1:
+                _check_last_block(name, data)
             files.append(RunFile(name, entry, data, has_blanks=_has_blanks(path, data)))
             undivided += files[-1:] if whole else []
     for file in undivided:
         _check_same_block(file, files, config.block[0])
     return files
+
+
+def _check_last_block(name: str, data: xr.Dataset) -> None:
+    """The default suits an equilibration followed by the experiment. Say so where the file is not that."""
+    blocks = data.attrs["blocks"]
+    if data.sizes["time"] == 1 and "engine_error" not in data.attrs:
+        raise SettingError(
+            f"the last of the {blocks} blocks of {name} has one row. If that is a closing `run 0`, "
+            "set `block: -2`."
+        )
+    if data.attrs["format"] != "table":
+        return
+    if label := next(filter(REPLICA_COLUMN.fullmatch, map(str, data.data_vars)), None):
+        raise SettingError(
+            f"{name} holds {blocks} series, one after another, told apart by {label!r}. Give each its own "
+            "file or column, or choose one, as in `block: 0`."
+        )
+    warnings.warn(f"{name}: only the last of its {blocks} blocks is used; `block` chooses.", stacklevel=1)
 
 
 def _part_of_dump(path: Path, config: EnsembleConfig) -> dict[str, Any]:

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mdreduce.config.ensemble import NUMBER_RECORDS, TEXT_RECORDS
+from mdreduce.config.ensemble import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.errors import InputError
 from mdreduce.storage import FORMAT_VERSION, whole_file
 from mdreduce.unit_styles import UNIT_STYLES
 from mdreduce.units import factor, thermal_energy_factor
 
-ENERGIES = ("kinetic_energy", "potential_energy", "total_energy", "conserved_energy")
-ROLES = ("temperature", *ENERGIES)
 SECONDS_BEFORE_PROGRESS = 3
 
 

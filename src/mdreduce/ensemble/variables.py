@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdreduce.config.ensemble import Variable
+from mdreduce.config.ensemble import ENERGIES, ROLES, Variable
 from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, style_unit
-from mdreduce.ensemble.traces import ENERGIES, ROLES
 from mdreduce.units import NUMBER_AND_UNIT, convert, factor, label
 
 ANY_FILE = Variable(column="*")

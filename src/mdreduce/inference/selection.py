@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mdreduce.config.ensemble import ENERGIES
 from mdreduce.config.fit import FitSettings
 from mdreduce.ensemble import apply_screening
-from mdreduce.ensemble.traces import ENERGIES, Run, in_common_units, unstack
+from mdreduce.ensemble.traces import Run, in_common_units, unstack
 from mdreduce.errors import InputError, suggest
 from mdreduce.models.setting import Setting, Trace
 from mdreduce.unit_styles import UNIT_STYLES

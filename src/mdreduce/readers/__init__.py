@@ -90,7 +90,7 @@ def read(
         )
     chosen = blocks[block]
     clock = clock_of(chosen)
-    data = to_dataset(source, chosen, clock, attrs | attrs_of(chosen))
+    data = to_dataset(source, chosen, clock, attrs | attrs_of(chosen, clock))
     _warn(source, [chosen], clock.note)
     return data
 
@@ -104,7 +104,8 @@ def list_blocks(path: str | Path, format: str | None = None) -> list[BlockSummar
 
 
 def _summarise(block: Block, attrs: dict[str, Any]) -> BlockSummary:
-    (time, unit, step, _), ids = clock_of(block), ids_of(block)
+    clock, ids = clock_of(block), ids_of(block)
+    time, unit, step, _ = clock
     return BlockSummary(
         columns=columns_of(block),
         rows=len(time),
@@ -114,7 +115,7 @@ def _summarise(block: Block, attrs: dict[str, Any]) -> BlockSummary:
         steps=None if step is None else (int(step[0]), int(step[-1])),
         dimension=block.pieces[-1].segment.dimension,
         size=0 if ids is None else len(ids),
-        attrs=attrs | attrs_of(block),
+        attrs=attrs | attrs_of(block, clock),
     )
 
 

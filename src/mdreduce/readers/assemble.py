@@ -1,5 +1,6 @@
 """Give a block its time axis and its attributes, and lay it out as a Dataset."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ def _time_from_steps(block: Block) -> np.ndarray:
     return np.concatenate(times)
 
 
-def attrs_of(block: Block) -> dict[str, Any]:
+def attrs_of(block: Block, clock: Clock) -> dict[str, Any]:
     """What the segments say, the later winning. A block that is thermostatted in any part counts as such."""
     said = [segment.attrs for segment in block.segments]
     attrs = {key: value for one in said for key, value in one.items()}
@@ -69,11 +70,24 @@ def attrs_of(block: Block) -> dict[str, Any]:
         del attrs["timestep"]
     if "engine_error" not in said[-1]:
         attrs.pop("engine_error", None)  # a restart went on from there
+    if row := _last_stage(block):
+        attrs["last_stage"] = float(f"{clock.time[row]:.12g}")
     if any(one.get("thermostatted") for one in said):
         attrs["thermostatted"] = 1
-    elif not all("thermostatted" in one for one in said):
+    elif row or not all("thermostatted" in one for one in said):
         attrs.pop("thermostatted", None)
     return attrs
+
+
+def _last_stage(block: Block) -> int:
+    """The last row at which the script disturbed the atoms or ended a thermostat; 0 if none."""
+    row = found = 0
+    for before, piece in pairwise(block.pieces):
+        row += len(before.clock)
+        released = before.segment.attrs.get("thermostatted") and not piece.segment.attrs.get("thermostatted")
+        if piece.segment is not before.segment and (released or piece.segment.was_disturbed):
+            found = row
+    return found
 
 
 def columns_of(block: Block) -> list[Column]:

@@ -192,6 +192,7 @@ class Log:
             attrs=setup.attrs() | ({"atoms": self.atoms} if self.atoms else {}),
             damaged=table.rows.damaged,
             clock_was_reset=setup.clock_was_reset,
+            was_disturbed=setup.was_disturbed,
         )
         if not setup.command and setup.normalised is None and setup.units == "lj":
             segment.notes.append(

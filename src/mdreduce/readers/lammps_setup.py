@@ -45,8 +45,16 @@ THERMOSTAT = re.compile(
     r"|nve/dotc/langevin|pimd.*|brownian.*"
 )
 INTEGRATOR = re.compile(r"nve(/(sphere|asphere|omp|kk|gpu|intel))*|rigid(/nve)?(/small)?")
+# Fixes that do no work on the atoms, and pair styles that do.
+PASSIVE = re.compile(r"ave/.*|print|store/.*|vector|halt|balance|property/atom|enforce2d|shake|rattle")
+FRICTION = ("gran", "lubricate", "sph", "sdpd", "edpd", "mdpd", "tdpd")
+# Computes that thermo output divides by the number of atoms when it normalises.
+ENERGY_COMPUTE = re.compile(
+    r"(ke|pe|ke/rigid|erotate/(a?sphere|rigid)|pair|bond|angle|dihedral|improper)(/kk)?"
+)
 COMMAND = re.compile(
     r"units|timestep|create_box|read_|echo|clear|thermo_|(un)?fix|pair_style|reset_t|run|minimize"
+    r"|compute |velocity|displace_atoms|change_box"
 )
 SET_UP_LINE = re.compile(r"(Unit style|Time step) *: *(\S+)$")
 PERFORMANCE = re.compile(r"Performance: ([\d.]+) (tau|ns)/day,.* ([\d.]+) timesteps/s")
@@ -67,7 +75,10 @@ class Setup:
     keywords: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
     fixes: dict[str, list[str]] = field(default_factory=dict)
-    pair_thermostat: bool = False
+    computes: dict[str, list[str]] = field(default_factory=lambda: {"thermo_pe": ["pe"]})
+    pair_styles: list[str] = field(default_factory=list)
+    was_disturbed: bool = False
+    """Whether velocities or positions were set since the last run."""
     seen_from_start: bool = False
     command: str = ""
     """The last `run` or `minimize`; empty if commands are not echoed."""
@@ -117,7 +128,11 @@ class Setup:
             case ["unfix", name]:
                 self.fixes.pop(name, None)
             case ["pair_style", *styles]:
-                self.pair_thermostat = any(style.startswith(("dpd", "brownian")) for style in styles)
+                self.pair_styles = styles
+            case ["compute", name, _, *style] if style:
+                self.computes[name] = style
+            case ["velocity" | "displace_atoms" | "change_box", _, how, *_] if how != "zero":
+                self.was_disturbed = True
             case ["reset_timestep", *_]:
                 self.clock_was_reset = True
             case ["run" | "minimize" | "minimize/kk" as command, _, *_]:
@@ -125,7 +140,7 @@ class Setup:
 
     def finish_run(self) -> None:
         if not self.minimising:
-            self.clock_was_reset = False
+            self.clock_was_reset = self.was_disturbed = False
         self.minimising, self.last_run = False, (self.units, self.timestep)
 
     def _start_afresh(self) -> None:
@@ -165,17 +180,29 @@ class Setup:
         known = {"unit_style": self.units, "timestep": None if "dt/reset" in styles else self.timestep}
         attrs: dict[str, Any] = {key: value for key, value in known.items() if value}
         langevin_option = any(fix[0].startswith("rigid") and "langevin" in fix for fix in self.fixes.values())
-        if self.pair_thermostat or langevin_option or any(map(THERMOSTAT.fullmatch, styles)):
+        pair_thermostat = any(style.startswith(("dpd", "brownian")) for style in self.pair_styles)
+        if pair_thermostat or langevin_option or any(map(THERMOSTAT.fullmatch, styles)):
             attrs["thermostatted"] = 1
-        elif self.seen_from_start and self.command and any(map(INTEGRATOR.fullmatch, styles)):
+        elif self.seen_from_start and self.command and self._does_no_work(styles):
             attrs["thermostatted"] = 0
         return attrs
 
+    def _does_no_work(self, fix_styles: list[str]) -> bool:
+        active = [style for style in fix_styles if not PASSIVE.fullmatch(style)]
+        rubs = any(style.startswith(FRICTION) for style in self.pair_styles)
+        return bool(active) and all(map(INTEGRATOR.fullmatch, active)) and not rubs
+
     def columns(self, headings: list[str]) -> list[Column]:
         normalised = self.units == "lj" if self.normalised is None else self.normalised
-        return [
-            _column(name, self.renamed.get(name, name).lower(), self.units, normalised) for name in headings
-        ]
+        return [self._column(name, self.renamed.get(name, name), normalised) for name in headings]
+
+    def _column(self, heading: str, keyword: str, normalised: bool) -> Column:
+        style = self.computes.get(keyword[2:].partition("[")[0], [""]) if keyword.startswith("c_") else [""]
+        if ENERGY_COMPUTE.fullmatch(style[0]) or (style[0] == "group/group" and "[" not in keyword):
+            return _column(heading, "pe", self.units, normalised)._replace(role="")
+        if style[0].startswith("reduce") and any(word.startswith("sum") for word in style[1:3]):
+            return Column(heading, per_atom=normalised)
+        return _column(heading, keyword.lower(), self.units, normalised)
 
 
 @lru_cache(maxsize=1024)

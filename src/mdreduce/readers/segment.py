@@ -41,6 +41,8 @@ class Segment:
     """Warnings that matter only if these rows are chosen."""
     clock_was_reset: bool = False
     """The file says so; a step back is then a new block and no restart."""
+    was_disturbed: bool = False
+    """The input script set velocities or positions just before these rows."""
     time_leads: bool = False
     """Order rows by time although there are steps."""
     rows_never_repeat: bool = False

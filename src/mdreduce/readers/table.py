@@ -118,6 +118,7 @@ def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) 
     values = values if len(kept) == layout.width else values[:, kept]
     columns = columns_from([layout.names[place] or f"column_{place + 1}" for place in kept])
     notes = _settle_clocks(columns, values, layout)
+    _refuse_interleaved(source, columns, values)
     if layout.words:
         names = [layout.names[place] or f"column_{place + 1}" for place in layout.words]
         notes.append(f"skipped the text in {', '.join(map(repr, names))}")
@@ -145,6 +146,22 @@ def _settle_clocks(columns: list[Column], values: np.ndarray, layout: Layout) ->
         columns[0] = Column("T", role="time")
         return ["took the evenly rising column 'T' for the time"]
     return []
+
+
+def _refuse_interleaved(source: Source, columns: list[Column], values: np.ndarray) -> None:
+    """Rows of several runs or atoms at each time would pass for restarts, or for a rounded clock."""
+    clocks = values[:, [column.role in ("step", "time") for column in columns]]
+    count = int((clocks != clocks[:1]).any(axis=1).argmax()) if clocks.size else 0
+    if count < 2 or len(values) < 3 * count or (clocks[count] != clocks[2 * count - 1]).any():
+        return
+    for column, (first, second, third) in zip(
+        columns, values[: 3 * count].T.reshape(-1, 3, count), strict=True
+    ):
+        if len(set(first)) == count and set(first) == set(second) == set(third):
+            raise source.error(
+                f"has {count} rows for each time, one for each {column.name!r}. "
+                "Give each its own column or its own file."
+            )
 
 
 def _with_cell_ends(body: bytes, separator: str) -> bytes:
