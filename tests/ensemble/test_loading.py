@@ -3,7 +3,7 @@ import hashlib
 import numpy as np
 import pytest
 import xarray as xr
-from ensemble.engine_files import ave_time, lammps_block, lammps_log, write, xvg
+from ensemble.engine_files import ave_time, dump, lammps_block, lammps_log, write, xvg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -221,3 +221,10 @@ def test_a_closing_run_0_is_not_taken_for_the_experiment(tmp_path):
     with pytest.raises(InputError, match="block: -2"):
         load_ensemble("log", {"energy": "v_wave"}, root=tmp_path)
     assert load_ensemble("log", {"energy": "v_wave"}, root=tmp_path, block=-2).sizes["time"] == 50
+
+
+def test_a_dump_in_a_known_style_is_converted_and_not_relabelled(tmp_path):
+    dump(tmp_path / "dump", "vx", [[[1.0]], [[2.0]]])
+    units = {"style": "metal", "velocity": "m/s"}
+    traces = load_ensemble("dump", {"velocity": "vx"}, root=tmp_path, units=units, timestep=1)
+    assert_allclose(traces.velocity, [[100, 200]])

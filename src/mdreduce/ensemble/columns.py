@@ -9,6 +9,7 @@ from mdreduce.config.ensemble import EnsembleConfig, Variable
 from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.discovery import wildcards
 from mdreduce.errors import suggest
+from mdreduce.readers.lammps_dump import quantity_of
 from mdreduce.readers.segment import matching, without_unit
 from mdreduce.unit_styles import UNIT_STYLES
 from mdreduce.units import factor
@@ -125,10 +126,11 @@ class Columns:
         has_total = spec.column and key not in ("variables.velocity", "variables.position")
         if (has_total and variable.attrs.get("per_atom")) if spec.per_atom is None else spec.per_atom:
             values = values * self._atoms(source, name, key)
-        attrs = variable.attrs
-        return Column(
-            name, source.time, values, attrs.get("units", ""), attrs.get("role", ""), ids, source.has_blanks
-        )
+        unit, role = variable.attrs.get("units", ""), variable.attrs.get("role", "")
+        if source.data.attrs.get("format", "").startswith("lammps"):
+            # LAMMPS's own quantities are in the run's style, so `units` converts them and does not relabel.
+            unit = unit or style_unit(self.style, role or quantity_of(name))
+        return Column(name, source.time, values, unit, role, ids, source.has_blanks)
 
     def atoms(self, *first: RunFile) -> int:
         """As the config says, else the `first` file that knows, else any; 0 if none does."""

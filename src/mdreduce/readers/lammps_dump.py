@@ -21,6 +21,11 @@ def recognises(head: bytes) -> bool:
     return head.lstrip().startswith(ITEM) or bool(YAML_START.match(head))
 
 
+def quantity_of(name: str) -> str:
+    """What a per-atom keyword such as vx measures, or ""."""
+    return next((kind for kind, names in KINDS.items() if re.fullmatch(names, name)), "")
+
+
 def segments(source: Source) -> Iterator[Segment]:
     if YAML_START.match(source.head):
         raise source.error("is a dump of style yaml. Write it with `dump custom`.")
@@ -93,7 +98,5 @@ def _segment(frames: Frames, said: dict[bytes, bytes]) -> Segment:
         style = LAMMPS_STYLES[name]
         segment.attrs["unit_style"], segment.time_unit = name, style.time
         for index, column in enumerate(segment.columns):
-            for kind, names in KINDS.items():
-                if re.fullmatch(names, column.name):
-                    segment.columns[index] = column._replace(units=getattr(style, kind))
+            segment.columns[index] = column._replace(units=getattr(style, quantity_of(column.name), ""))
     return segment
