@@ -4,7 +4,9 @@ Import this before JAX computes anything, since XLA reads its flags once.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -28,12 +30,30 @@ _CPU_OPTIONS = {
     # Handing sums to the YNNPACK library would keep the loops around them from being native.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+# About half the time to compile, and up to twice the time to run.
+_BRIEF_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_FURTHER_OPTIONS: ContextVar[dict[str, str]] = ContextVar("further_options")
 
 
-def compiled(function: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
-    """`jax.jit` with tuned CPU options. For the outermost function only: JAX refuses to nest options."""
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=options, **jit_options)
+@contextmanager
+def matrix_products() -> Iterator[None]:
+    """What is `compiled` within keeps its loops interpreted: a native loop multiplies matrices slowly."""
+    token = _FURTHER_OPTIONS.set({"xla_disable_hlo_passes": "small-while-loop-hoisting"})
+    try:
+        yield
+    finally:
+        _FURTHER_OPTIONS.reset(token)
+
+
+def compiled(function: Callable[..., Any], brief: bool = False, **jit_options: Any) -> Callable[..., Any]:
+    """`jax.jit` with tuned CPU options. For the outermost function only: JAX refuses to nest options.
+
+    A function is `brief` if it will spend less time running than being compiled.
+    """
+    options = _CPU_OPTIONS | (_BRIEF_OPTIONS if brief else {}) | _FURTHER_OPTIONS.get({})
+    return jax.jit(
+        function, compiler_options=options if jax.default_backend() == "cpu" else None, **jit_options
+    )
 
 
 def batch_last(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from mdreduce.compilation import compiled
 
 WIDEST_BATCH = 8
 MOST_ROWS_IN_A_BATCH = 2**17
+MOST_BRIEF_ROWS = 2_000_000
 
 
 @cache
@@ -33,10 +34,11 @@ def take(tree: Any, index: Any) -> Any:
 class Batched:
     """`function(stored[index[i]], *arguments[i])` for every i, in batches of one fixed size."""
 
-    def __init__(self, function: Callable[..., Any], runs: int, rows: int) -> None:
+    def __init__(self, function: Callable[..., Any], runs: int, rows: int, calls: int = 1) -> None:
+        """`calls` is about how often each run will be evaluated."""
         widest = max(1, min(WIDEST_BATCH, MOST_ROWS_IN_A_BATCH // rows))
         self.size = min(widest, runs)
-        self.function = compiled(jax.vmap(function))
+        self.function = compiled(jax.vmap(function), brief=runs * rows * calls < MOST_BRIEF_ROWS)
 
     def __call__(self, stored: Any, index: np.ndarray, *arguments: Any) -> Any:
         def one_batch(start: int) -> Any:

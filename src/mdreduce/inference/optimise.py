@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import optax
 
+from mdreduce.compilation import compiled
 from mdreduce.inference.curvature import Whitening, hessians
 from mdreduce.inference.objective import Problem
 
@@ -105,7 +106,7 @@ def _descend(
 
 
 _initial_state = jax.jit(jax.vmap(_LBFGS.init))
-_update = jax.jit(jax.vmap(_LBFGS.update))
+_update = compiled(jax.vmap(_LBFGS.update), brief=True)
 
 
 def _directions(slope: np.ndarray, z: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:

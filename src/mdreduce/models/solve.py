@@ -23,7 +23,7 @@ def integrate(model: Model, time: Array, p: Values) -> Array:
     graph = jax.make_jaxpr(lambda p: (model.state(p), model.rate(time[0], model.state(p), p)))(p).jaxpr
     read = {id(variable) for step in graph.eqns for variable in step.invars} | set(map(id, graph.outvars))
     used = {name: p[name] for name, variable in zip(p, graph.invars, strict=True) if id(variable) in read}
-    return _differentiable(model, time, used, jax.lax.stop_gradient(p))
+    return _differentiable(model, jnp.asarray(time), used)
 
 
 def _solution(model: Model, time: Array, p: Values, stiff: bool) -> Any:
@@ -76,23 +76,29 @@ def is_stiff(model: Model) -> bool:
     )
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _differentiable(model: Model, time: Array, p: Values, others: Values) -> Array:
-    solution = _solution(model, time, {**others, **p}, bool(model.stiff))
+# These two are jitted so that a fit's several functions trace the solver once, which takes a second.
+@partial(jax.jit, static_argnums=(0, 1))
+def _states(model: Model, stiff: bool, time: Array, p: Values) -> Array:
+    solution = _solution(model, time, dict.fromkeys(model.parameters, 1.0) | dict(p), stiff)
     return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys, jnp.nan)
 
 
+@partial(jax.jit, static_argnums=(0, 1))
+def _jacobian(model: Model, stiff: bool, time: Array, p: Values, moving: Values) -> tuple[Values, Array]:
+    return jax.jacfwd(lambda moving: (_states(model, stiff, time, {**p, **moving}),) * 2, has_aux=True)(
+        moving
+    )
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _differentiable(model: Model, time: Array, p: Values) -> Array:
+    return _states(model, bool(model.stiff), time, p)
+
+
+@partial(_differentiable.defjvp, symbolic_zeros=True)
 def _tangent(model: Model, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Through the Jacobian: with few parameters, forward mode compiles and runs faster than an adjoint."""
-    time, p, others = primals
+    time, p = primals
     moving = {name: d for name, d in tangents[1].items() if not isinstance(d, SymbolicZero)}
-
-    def states(values: dict[str, Any]) -> tuple[Array, Array]:
-        found = _differentiable.fun(model, time, {**p, **values}, others)
-        return found, found
-
-    jacobian, found = jax.jacfwd(states, has_aux=True)({name: p[name] for name in moving})
+    jacobian, found = _jacobian(model, bool(model.stiff), time, p, {name: p[name] for name in moving})
     return found, sum((jacobian[name] * d for name, d in moving.items()), jnp.zeros_like(found))
-
-
-_differentiable.defjvp(_tangent, symbolic_zeros=True)
