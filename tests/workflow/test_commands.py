@@ -152,6 +152,8 @@ def test_ringing_is_told_from_noise_and_decay():
 
 def test_a_steady_velocity_is_told_from_one_that_decays():
     noise = np.random.default_rng(0).normal(0, 0.05, 1000)
+    brief = np.exp(-np.arange(300) / 30) * np.cos(0.3 * np.arange(300)) ** 2
+    assert first_choice({"energy": brief + 0.02}).model == "oscillator"
     assert first_choice({"velocity": noise}).model == "markov"
     assert first_choice({"velocity": noise + np.exp(-np.arange(1000) / 100)}).model == "relaxation"
 

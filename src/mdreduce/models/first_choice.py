@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdreduce.models.ringing import find_ringing
+
 FEWEST_PERIODS = 4
 PEAK_OVER_SIDES = 30
 
@@ -24,7 +26,7 @@ class FirstChoice(NamedTuple):
 def first_choice(samples: Mapping[str, np.ndarray]) -> FirstChoice:
     """`samples` has one run's finite values of each variable; they are empty if no run is long enough."""
     for variable, values in samples.items():
-        if _rings(values):
+        if _rings(values) or _rings_briefly(values):
             why = "it oscillates, so this fits one damped mode"
             by_sign = "energy" if values.min() >= 0 else "velocity"
             name = variable if variable in ("energy", "velocity") else by_sign
@@ -60,3 +62,12 @@ def _rings(values: np.ndarray) -> bool:
         if power[peak] > PEAK_OVER_SIDES * max(np.median(side) for side in sides):
             return True
     return False
+
+
+def _rings_briefly(values: np.ndarray) -> bool:
+    """Whether one damped mode describes the trace. Strong damping leaves too broad a line for `_rings`."""
+    if len(values) < 8 * FEWEST_PERIODS or not np.ptp(values):
+        return False
+    mode = find_ringing(np.arange(len(values), dtype=float), values, squared=bool(values.min() >= 0))[0]
+    swings = mode.omega > max(4 * mode.decay_rate, 2 * np.pi * FEWEST_PERIODS / len(values))
+    return bool(swings and mode.explained > 0.7 and mode.size > np.ptp(values) / 3)

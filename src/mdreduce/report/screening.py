@@ -102,7 +102,8 @@ def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.Da
         return {}
     spans = group[["start", "end"]].to_numpy(float)
     cut_off = (times[rows] < spans[:, :1]) | (times[rows] > spans[:, 1:])
-    low, high = _limits(axes.dataLim.intervaly, values[rows][~cut_off], values[rows])
+    sound = values[rows][~cut_off & np.isfinite(spans[:, :1]) & drawable(values[rows])]
+    low, high = _limits(np.r_[axes.dataLim.intervaly, sound], values[rows][~cut_off], values[rows])
     # A blow-up leaves the panel along its true slope, yet stays within what a renderer can hold.
     reach = 1e3 * (high - low)
     used, unused, strays = [], [], []
@@ -145,10 +146,10 @@ def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.Da
 
 
 def _limits(kept: np.ndarray, bulk: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
-    """Wide enough for the kept runs and the bulk of the faulty ones, and for their extremes if near."""
+    """Wide enough for all that is kept and the bulk of the rest, and for their extremes if near."""
     bulk, faulty = bulk[drawable(bulk)], faulty[drawable(faulty)]
-    known = [*kept[np.isfinite(kept)], *(np.quantile(bulk, [0.25, 0.75]) if bulk.size else [])] or [0.0]
-    low, high = min(known), max(known)
+    known = np.r_[kept[np.isfinite(kept)], np.quantile(bulk, [0.25, 0.75]) if bulk.size else []]
+    low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)
     width = high - low or abs(high) / 100 or 1.0
     near = faulty[(faulty > low - 4 * width) & (faulty < high + 4 * width)]
     low, high = near.min(initial=low), near.max(initial=high)
