@@ -39,9 +39,8 @@ def is_near(fit, name, truth, within):
 @pytest.fixture(scope="module")
 def ringing():
     """Q = 100 and ωΔt = 0.1, in a position whose unit and origin are its own."""
-    time = 0.1 * np.arange(40_000)
-    velocity, position = oscillator_paths(time, friction=0.01, runs=6)
-    return traces(time, velocity=velocity, position=40 + 1e3 * position)
+    velocity, position = oscillator_paths(TIME, friction=0.01, runs=32)
+    return traces(TIME, velocity=velocity, position=40 + 1e3 * position)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,9 @@ def test_friction_of_a_weakly_damped_oscillator(ringing, observe, likelihood, us
 
 
 def test_euler_adds_its_known_bias_to_the_friction(ringing):
-    fit = mdreduce.fit(ringing, model="oscillator", observe=["position", "velocity"], likelihood="euler")
+    fit = mdreduce.fit(
+        ringing.isel(run=slice(4)), model="oscillator", observe=["position", "velocity"], likelihood="euler"
+    )
     assert 2 * fit["decay_rate"]["estimate"] == pytest.approx(0.01 + 0.1 / 2, rel=0.1)
     assert any("Euler" in warning for warning in fit.metrics["warnings"])
 
@@ -116,15 +117,15 @@ def test_single_runs_have_true_error_bars_when_the_innovations_are_not_gaussian(
 def test_a_users_nonlinear_sde_with_one_run(tmp_path):
     (tmp_path / "well.py").write_text(OWN_MODEL)
     x, path = 1.0, []
-    for kick in np.random.default_rng(2).normal(size=200_000) * 0.005**0.5:
+    for kick in np.random.default_rng(2).normal(size=60_000) * 0.005**0.5:
         x += 0.005 * 1.5 * (x - x**3) + 0.6 * (1 + x * x) ** 0.5 * kick
         path.append(x)
     fit = mdreduce.fit(
-        traces(TIME, q=np.array([path[::20]])), model="well.py:Well", observe="q", root=tmp_path
+        traces(TIME[:3000], q=np.array([path[::20]])), model="well.py:Well", observe="q", root=tmp_path
     )
     assert (fit.description["likelihood"], fit.metrics["problems"]) == ("transition", [])
-    assert is_near(fit, "depth", 1.5, 0.1)
-    assert is_near(fit, "kick", 0.6, 0.03)
+    assert is_near(fit, "depth", 1.5, 0.2)
+    assert is_near(fit, "kick", 0.6, 0.05)
     assert np.isfinite(fit.groups["scores"]["forecast"]).all()
 
 

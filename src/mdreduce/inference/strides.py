@@ -56,7 +56,9 @@ class Sweep:
         self.length = min(PIECE, likelihood.length)
         self._pieces: dict[int, tuple[Rows, np.ndarray]] = {}
         rows, owner = self.pieces(1)
-        self.objective = Objective(likelihood, rows, take(dict(starts), owner), {}, list(likelihood.own))
+        # Without a wide prior, a rate that overshoots towards zero would meet no slope to bring it back.
+        bounded = [name for name in likelihood.free if likelihood.parameters[name].minimum is not None]
+        self.objective = Objective(likelihood, rows, take(dict(starts), owner), {}, bounded)
         self.per_run = np.array([spec.role == "initial" for spec in self.objective.coordinates.specs])
 
         def inspect(case: Case, u: Array) -> tuple[Array, Array, Array, Array]:

@@ -25,7 +25,7 @@ from mdreduce.simulation.steps import simulate_path
 BREADTH = 100.0
 LONGEST_WINDOW = 0.1
 # A nonlinear model's band comes from simulated paths, as many as give about this many rows in all.
-SIMULATED_ROWS, FEWEST_PATHS, MOST_PATHS = 200_000, 16, 64
+SIMULATED_ROWS, FEWEST_PATHS, MOST_PATHS = 100_000, 16, 64
 
 State = tuple[Array, Array]
 
