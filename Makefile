@@ -3,8 +3,10 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PEERS := benchmarks/.venv
+BENCHMARKS ?= copula copula_posterior linear_sde langevin ode_posterior reading scale breadth
 
-.PHONY: example test test-cluster lint docs install
+.PHONY: example test test-cluster lint docs benchmark install
 
 example: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES)
@@ -24,6 +26,10 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python -m mdreduce.config.reference docs/config.md
 
+# Linux only. Stan takes part if CMDSTAN is set. Choose scripts with `make benchmark BENCHMARKS=scale`.
+benchmark: $(PEERS)/installed
+	@status=0; for name in $(BENCHMARKS); do $(PEERS)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
+
 install: $(INSTALLED)
 
 # Every job is a new process, so bytecode is compiled once, here, on all cores.
@@ -32,4 +38,10 @@ $(INSTALLED): envs/requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --no-deps --requirement envs/requirements.txt --editable .
 	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib src || true
+	touch $@
+
+$(PEERS)/installed: envs/peers.txt envs/requirements.txt pyproject.toml
+	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement envs/requirements.txt --requirement envs/peers.txt --editable .
+	$(PEERS)/bin/python -m compileall -qq src
 	touch $@

@@ -1,16 +1,9 @@
 """Value and gradient of the ring-down posterior with copula errors, beside Stan, on one core.
 
-    micromamba create -n stan -c conda-forge cmdstan
-    micromamba run -n stan .venv/bin/python benchmarks/copula.py
-
-Any CmdStan that $CMDSTAN points to will do. Stan's compilation and start-up are not counted.
+Stan's compilation and start-up are not counted.
 """
 
 import json
-import os
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +11,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import stan
 from jax import Array
 from scipy import signal, stats
 from timing import best_seconds, print_table, use_one_core
@@ -30,12 +24,6 @@ from mdreduce.likelihoods.copula import Exponential, copula_nll
 PRIOR_MEAN = np.array([0, -4, 0, 0, 0, -4, 1.5, 0])
 PRIOR_SD = np.array([1, 1, 0.05, 1, 1, 1, 1, 1])
 TRUTH = np.array([0.1, -3.8, 0.02, 0.3, 0.05, -3.9, 1.2, -0.3])
-STAN_OPTIONS = [
-    "STAN_CPP_OPTIMS=true",
-    "STAN_NO_RANGE_CHECKS=true",
-    "STANCFLAGS=--O1",
-    "CXXFLAGS_OPTIM=-march=native",
-]
 STAN_POINTS = 20
 
 
@@ -70,28 +58,14 @@ def our_call(time: np.ndarray, energy: np.ndarray) -> Callable[[np.ndarray], tup
     return lambda point: jax.device_get(evaluate(point, *data))
 
 
-def build_stan(folder: Path) -> Path:
-    shutil.copy(Path(__file__).with_name("ringdown.stan"), folder)
-    # conda's compiler flags would take Stan from -O3 back to -O2.
-    environment = {name: value for name, value in os.environ.items() if name not in ("CXXFLAGS", "CPPFLAGS")}
-    command = ["make", "-s", "-C", os.environ["CMDSTAN"], *STAN_OPTIONS, str(folder / "ringdown")]
-    subprocess.run(command, check=True, env=environment, stdout=sys.stderr)
-    return folder / "ringdown"
-
-
-def stan_call(program: Path, time: np.ndarray, energy: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def stan_call(folder: Path, time: np.ndarray, energy: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """A function from points (n, 8) to rows of log density and gradient (n, 9)."""
-    data, where, output = (program.with_name(name) for name in ("data.json", "points.json", "output.csv"))
-    data.write_text(json.dumps({"R": len(energy), "N": len(time), "t": time.tolist(), "y": energy.tolist()}))
+    program, where = stan.build(), folder / "points.json"
+    stan.write_data(folder, time, energy)
 
     def evaluate(points: np.ndarray) -> np.ndarray:
         where.write_text(json.dumps({"params_r": points.tolist()}))
-        method = ["log_prob", f"unconstrained_params={where}"]
-        files = ["data", f"file={data}", "output", f"file={output}", "sig_figs=17"]
-        subprocess.run([program, *method, *files], check=True, capture_output=True)
-        return np.loadtxt(
-            [line for line in output.read_text().splitlines() if line[0] != "#"][1:], delimiter=","
-        )
+        return stan.call(program, folder, "log_prob", f"unconstrained_params={where}")[0]
 
     return evaluate
 
@@ -102,16 +76,14 @@ def main() -> None:
     points = TRUTH + 1e-3 * np.random.default_rng(1).normal(size=(STAN_POINTS + 1, len(TRUTH)))
     ours = our_call(time, energy)
     seconds = {"mdreduce": best_seconds(lambda: ours(points[0]), calls=200)}
-    if "CMDSTAN" in os.environ:
+    if stan.is_installed():
         with tempfile.TemporaryDirectory() as folder:
-            stan = stan_call(build_stan(Path(folder)), time, energy)
+            theirs = stan_call(Path(folder), time, energy)
             found = np.array([np.r_[ours(point)] for point in points])
-            np.testing.assert_allclose(found, -stan(points), rtol=1e-6, atol=1e-3)
-            many, one = (best_seconds(lambda n=n: stan(points[:n]), calls=4) for n in (len(points), 1))
+            np.testing.assert_allclose(found, -theirs(points), rtol=1e-6, atol=1e-3)
+            many, one = (best_seconds(lambda n=n: theirs(points[:n]), calls=2) for n in (len(points), 1))
         seconds["Stan"] = (many - one) / STAN_POINTS
-    else:
-        print("Stan is left out, since CMDSTAN is not set.", file=sys.stderr)
-    print_table("Copula value and gradient, 16 × 2,000 rows", seconds)
+    print_table("Copula value and gradient, 16 × 2,000 rows", seconds, target=60)
 
     long = our_call(*simulate(1, 1_000_000))
     per_million = {

@@ -1,7 +1,5 @@
 """Likelihood and gradient of a noisy, thermally driven oscillator, beside its peers, on one core.
 
-    uv run --isolated --with celerite2,tinygp,dynamax python benchmarks/linear_sde.py
-
 A point holds the logarithms of the decay time, the frequency, the variance and the noise's variance.
 Every peer is timed with and without mdreduce's compiler options, and keeps its better time.
 """
@@ -103,7 +101,7 @@ def main() -> None:
             timings = [measure(nll, batched, jit) for batched in layouts for jit in (jax.jit, compiled)]
             seconds[name], found = min(timings, key=lambda timing: timing[0])
             jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-2), found, expected)
-        print_table(f"Oscillator likelihood and gradient, 16 × 10,000 rows, {title}", seconds)
+        print_table(f"Oscillator likelihood and gradient, 16 × 10,000 rows, {title}", seconds, target=2)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Reading speed against other LAMMPS log readers, and the memory needed for one atom of a large dump.
 
-    pip install lammps-logfile log-lammps-reader
     python benchmarks/reading.py [--rows 2000 1000000] [--dump-gb 1]
 
 Times are the best of several warm calls, by the wall clock and in CPU time over all threads.
@@ -19,12 +18,12 @@ from typing import Any
 import lammps_logfile
 import log_lammps_reader
 import numpy as np
+from inputs import LAYOUTS, write_log
+from timing import print_rows
 
 import mdreduce
 
-HEADINGS = ["Step", "Time", "Temp", "KinEng", "PotEng", "TotEng", "Press", "v_ke_wave", "v_ke_mode"]
-# LAMMPS's default formats since 2022, and before.
-LAYOUTS = {"padded": "%10d " + " %-14.8g" * 8 + " ", "aligned": "%8d" + " %12.8g" * 8 + " "}
+HEADINGS = ["Temp", "KinEng", "PotEng", "TotEng", "Press", "v_ke_wave", "v_ke_mode"]
 READERS: dict[str, Callable[[str], Any]] = {
     "mdreduce": mdreduce.read,
     "lammps-logfile": lammps_logfile.read_log,
@@ -41,33 +40,31 @@ print(json.dumps([vx.tolist(), time.perf_counter() - start, peak * 1024]))
 """
 
 
-def write_log(path: Path, rows: int, layout: str) -> None:
-    means = np.array([0.3, 700, -10_690, -9_983, 0.01, 2, 1])
-    values = means * (1 + 0.05 * np.random.default_rng(0).standard_normal((rows, len(means))))
-    steps = 6 * np.arange(rows)
-    with path.open("w") as file:
-        file.write(f"LAMMPS (22 Jul 2025)\nunits lj\ntimestep 0.01\nrun {steps[-1]}\n")
-        file.write("Per MPI rank memory allocation (min/avg/max) = 3.8 | 3.8 | 3.8 Mbytes\n")
-        file.write("   ".join(HEADINGS) + "\n")
-        np.savetxt(file, np.column_stack([steps, 0.01 * steps, values]), fmt=layout)
-        file.write(f"Loop time of 7.2 on 1 procs for {steps[-1]} steps with 1536 atoms\n")
+def write_noise(path: Path, rows: int, layout: str) -> None:
+    means = np.array([[0.3, 700, -10_690, -9_983, 0.01, 2, 1]]).T
+    values = means * (1 + 0.05 * np.random.default_rng(0).standard_normal((len(means), rows)))
+    write_log(path, 0.06 * np.arange(rows), dict(zip(HEADINGS, values, strict=True)), layout)
 
 
-def compare_log_readers(path: Path, repeats: int) -> None:
+def compare_log_readers(path: Path, rows: int, layout: str) -> list:
+    write_noise(path, rows, layout)
     ours = mdreduce.read(path)
     for name, reader in READERS.items():
         table = reader(str(path))
-        for heading in HEADINGS[2:]:
+        for heading in HEADINGS:
             np.testing.assert_allclose(np.asarray(table[heading]), ours[heading], rtol=1e-12, err_msg=name)
     best = {name: np.array([np.inf, np.inf]) for name in READERS}
-    for _ in range(repeats):
+    for _ in range(3 if rows > 100_000 else 30):
         for name, reader in READERS.items():
             wall, cpu = time.perf_counter(), time.process_time()
             reader(str(path))
             best[name] = np.minimum(best[name], [time.perf_counter() - wall, time.process_time() - cpu])
-    for name, (wall, cpu) in best.items():
-        ratio = best[name] / best["mdreduce"]
-        print(f"  {name:18} wall {wall:.4f} s ({ratio[0]:.1f}x)  CPU {cpu:.4f} s ({ratio[1]:.1f}x)")
+    least = best.pop("mdreduce")
+    return [
+        f"{rows:,} rows, {layout}",
+        1e3 * least[0],
+        *(f"{wall:.1f} ({cpu:.1f})" for wall, cpu in np.array([*best.values()]) / least),
+    ]
 
 
 def write_dump(path: Path, size: float) -> list[float]:
@@ -94,7 +91,9 @@ def measure_dump(path: Path, gigabytes: float) -> None:
     vx, seconds, peak = json.loads(output)
     np.testing.assert_array_equal(vx, truth)
     size = path.stat().st_size / 1e9
-    print(f"One atom of a {size:.2f} GB dump: {seconds:.1f} s, peak memory {peak / 1e6:.0f} MB with imports")
+    print(
+        f"\nOne atom of a {size:.2f} GB dump: {seconds:.1f} s, peak memory {peak / 1e6:.0f} MB with imports"
+    )
 
 
 def main() -> None:
@@ -104,11 +103,10 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "output"
-        for rows in options.rows:
-            for name, layout in LAYOUTS.items():
-                write_log(path, rows, layout)
-                print(f"Log of {rows:,} rows, {name}, {path.stat().st_size / 1e6:.1f} MB")
-                compare_log_readers(path, repeats=5 if rows > 100_000 else 30)
+        print_rows(
+            ["LAMMPS log", "mdreduce, ms", *(f"{name}, ratio (in CPU time)" for name in list(READERS)[1:])],
+            (compare_log_readers(path, rows, layout) for rows in options.rows for layout in LAYOUTS),
+        )
         if options.dump_gb:
             measure_dump(path, options.dump_gb)
 

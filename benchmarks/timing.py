@@ -1,13 +1,47 @@
-"""What the benchmarks share: one core, the best of several calls, and a table."""
+"""What the benchmarks share: cores, clocks and tables. Linux only."""
 
+import json
+import multiprocessing
 import os
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+import mdreduce
+
+CORES = len(os.sched_getaffinity(0))
+MDREDUCE = [sys.executable, "-m", "mdreduce"]
+
+# Every process compiles afresh, and finds its bytecode as after an installation.
+for _name in ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE"):
+    os.environ.pop(_name, None)
+
+
+class Finished(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
+    """The peak of the largest process."""
+    output: str
 
 
 def use_one_core() -> None:
-    """Pin this process and its children. Call it before any thread pool starts. Linux only."""
+    """Pin this process and its children. Call it before any thread pool starts."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def on_each_core(function: Callable[[int], Any]) -> list[Any]:
+    """`function(number)` in a fresh process for each core, all at once."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(CORES, context, os.putenv, ("PJRT_NPROC", "1")) as pool:
+        return list(pool.map(function, range(CORES)))
 
 
 def best_seconds(function: Callable[[], object], calls: int = 20) -> float:
@@ -21,9 +55,58 @@ def best_seconds(function: Callable[[], object], calls: int = 20) -> float:
     return min(durations)
 
 
-def print_table(title: str, seconds: Mapping[str, float]) -> None:
-    """A Markdown table of times, and their ratios to the first."""
+def whole_process(command: Sequence[str | Path], folder: Path | None = None) -> Finished:
+    """Time a command and its children, from start to exit."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=errors)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
+        return Finished(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024e-9, output.read())
+
+
+def whole_workflow(folder: Path, ensemble: dict, fit: dict) -> Finished:
+    """From the files in the folder to the report. The fit lands in results/fits/fit."""
+    config = {"ensembles": {"runs": ensemble}, "fits": {"fit": {"ensemble": "runs", **fit}}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return whole_process([*MDREDUCE, "run"], folder)
+
+
+def whole_fit(table: Path, **keys: Any) -> "tuple[float, mdreduce.Fit]":
+    """Seconds for a script that reads the table's column `value`, fits it and saves the fit; and that fit."""
+    folder, script = table.with_suffix(""), Path(__file__).with_name("fit_file.py")
+    finished = whole_process([sys.executable, script, table, folder, json.dumps(keys)])
+    return finished.seconds, mdreduce.load_fit(folder)
+
+
+def at_least(ratio: float, target: float) -> str:
+    return f"{target:g}×, {'met' if ratio >= target else 'MISSED'}"
+
+
+def at_most(value: float, limit: float, unit: str) -> str:
+    return f"{limit:g}{unit}, {'met' if value <= limit else 'MISSED'}"
+
+
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A Markdown table, each row as soon as it is measured."""
+    print(f"\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|", flush=True)
+    for row in rows:
+        cells = (
+            f"{cell:{',.0f' if cell > 999 else '.3g'}}" if isinstance(cell, float) else str(cell)
+            for cell in row
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_table(title: str, seconds: Mapping[str, float], target: float | None = None) -> None:
+    """Times, and their ratios to the first."""
     first = next(iter(seconds.values()))
-    print(f"\n| {title} | ms | ratio |\n|---|---|---|")
-    for name, duration in seconds.items():
-        print(f"| {name} | {1e3 * duration:.3g} | {duration / first:.3g} |", flush=True)
+    rows = [
+        (name, 1e3 * taken, taken / first, at_least(taken / first, target) if target and number else "")
+        for number, (name, taken) in enumerate(seconds.items())
+    ]
+    print_rows([title, "ms", "ratio", "target"], rows)
