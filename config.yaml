@@ -26,8 +26,15 @@ fits:
     model: oscillator
     observe: energy
     validate: velocity
-    constants: {mass: 768, shape: 0.9, probe_mass: 192}
+    # Skewed noise would drag the floor down, so it is held at equipartition's 7 × kT/2.
+    constants: {mass: 768, shape: 0.9, probe_mass: 192, floor: 1.05}
     priors: {decay_rate: {lognormal: {median: 0.02, sigma: 1}}}
     errors: copula
     method: nuts
     pooling: shared
+
+  # The same mode as a stochastic model, fitted to the slab's velocity by a Kalman filter.
+  ringdown_sde:
+    ensemble: bar
+    model: oscillator
+    observe: velocity

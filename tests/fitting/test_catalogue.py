@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ringdowns import traces
-from scipy import linalg, signal
+from scipy import integrate, linalg, signal
 
 import mdreduce
 from mdreduce.models.ringing import find_ringing
@@ -85,3 +85,26 @@ def test_chain_recovers_a_bar_simulated_element_by_element():
     assert fit["viscosity"]["estimate"] == pytest.approx(viscosity, rel=0.12)
     assert fit.metrics["velocity_r2"] > 0.8
     assert fit.metrics["problems"] == []
+
+
+@pytest.mark.parametrize(
+    "options", [{"amplitude_damping": "starting"}, {"amplitude_damping": "current", "cubic_stiffness": True}]
+)
+def test_nonlinear_oscillator_across_amplitudes(options):
+    time, random = np.linspace(0, 40, 300), np.random.default_rng(0)
+    cubic = 0.1 * options.get("cubic_stiffness", 0)
+
+    def ensemble(start):
+        def drift(t, x):
+            rate = 0.03 + 0.05 * (start if options["amplitude_damping"] == "starting" else np.hypot(*x))
+            return [-2 * rate * x[0] - x[1] * (1 + cubic * x[1] ** 2), x[0]]
+
+        v = integrate.solve_ivp(drift, (0, 40), [start, 0], t_eval=time, rtol=1e-9, atol=1e-9).y[0]
+        return traces(time, energy=v**2 + 0.002 * random.normal(size=(2, len(time))))
+
+    keys = {"observe": "energy", "errors": "gaussian", "constants": {"mass": 2}, "options": options}
+    fit = mdreduce.fit([ensemble(start) for start in (0.3, 0.6, 1.0)], model="oscillator", **keys)
+    assert fit["decay_rate"]["estimate"] == pytest.approx(0.03, rel=0.04)
+    assert fit["damping_slope"]["estimate"] == pytest.approx(0.05, rel=0.04)
+    if cubic:
+        assert fit["cubic_stiffness"]["estimate"] == pytest.approx(cubic, rel=0.05)

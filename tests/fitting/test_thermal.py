@@ -77,7 +77,7 @@ def test_energy_and_velocity_have_the_dense_gaussian_moments():
 
 
 def test_nonlinear_model_matches_scipys_moment_equations():
-    p, model = VALUES, oscillator(amplitude_damping=True, cubic_stiffness=True)
+    p, model = VALUES, oscillator(amplitude_damping="current", cubic_stiffness=True)
     natural = np.hypot(p["omega"], p["decay_rate"])
 
     def damping(x):

@@ -16,7 +16,7 @@ BATH = "bath_temperature"
 KINDS = {
     "infinite": (["energy"], {}),
     "given": (["velocity"], {"constants": {"heat_capacity": 4, "mass": 2}}),
-    "nonlinear": (["energy", BATH], {"options": {"cubic_stiffness": True, "amplitude_damping": True}}),
+    "nonlinear": (["energy", BATH], {"options": {"cubic_stiffness": True, "amplitude_damping": "current"}}),
 }
 
 

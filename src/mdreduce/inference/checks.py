@@ -24,7 +24,10 @@ def overconfidence(runs: pd.DataFrame) -> dict[str, float]:
     """The scatter between runs over the median error that one run reports. 1 is honest."""
     grouped = runs.dropna().groupby("parameter", sort=False)
     ratios = grouped["estimate"].std() / grouped["sd"].median()
-    enough = grouped.size() >= FEWEST_RUNS_FOR_SCATTER
+    # Where one run cannot measure a parameter, the ratio says nothing.
+    enough = (grouped.size() >= FEWEST_RUNS_FOR_SCATTER) & (
+        grouped["sd"].median() < grouped["estimate"].median().abs()
+    )
     return {str(name): float(ratio) for name, ratio in ratios[enough].items() if np.isfinite(ratio)}
 
 

@@ -89,9 +89,9 @@ def _per_run(objective: Objective, settings: FitSettings, roles: Sequence[str]) 
     return np.array([spec.role in roles for spec in coordinates.specs])
 
 
-def _solve(problem: Problem, nearest: Table | None) -> Optimum:
+def _solve(problem: Problem, nearest: Table | None, rough: bool = False) -> Optimum:
     closest = None if nearest is None else problem.objective.coordinates.vector(nearest)
-    return minimise(replace(problem, nearest=closest), problem.start)
+    return minimise(replace(problem, nearest=closest), problem.start, rough)
 
 
 def _each_alone(optimum: Optimum) -> Apart:
@@ -157,11 +157,10 @@ def with_other_runs(found: Estimate, others: Sequence[Trace]) -> Pooled:
     kept = [index for index, run in enumerate(likelihood.model.setting.runs) if run.name not in replaced]
     starts = found.starts_for(others)
     if found.scheme == "scatter":
-        alone = Apart.of(
-            _solve(
-                objective.apart(likelihood.rows(others), starts, found.per_run, len(found.u)), nearest=None
-            )
-        )
+        problem = objective.apart(likelihood.rows(others), starts, found.per_run, len(found.u))
+        optimum = _solve(problem, nearest=None, rough=True)
+        # A failed run may have no clean optimum, and is still part of the answer.
+        alone = Apart.of(optimum)._replace(converged=np.isfinite(optimum.cost))
         merged = Apart(
             *(np.concatenate([old[kept], new]) for old, new in zip(found.apart, alone, strict=True))
         )
@@ -172,5 +171,5 @@ def with_other_runs(found: Estimate, others: Sequence[Trace]) -> Pooled:
         return {name: np.r_[fitted[name][kept], starts[name]] for name in fitted}
 
     nearest = after(objective.coordinates.values(found.optimum.problem.nearest))
-    optimum = _solve(objective.together(rows, after(found.values), found.per_run), nearest)
+    optimum = _solve(objective.together(rows, after(found.values), found.per_run), nearest, rough=True)
     return from_joint(optimum, found.scheme == "jackknife")

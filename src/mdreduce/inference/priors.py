@@ -20,17 +20,24 @@ class Belief(NamedTuple):
     lower: float
     upper: float
     text: str
+    """Empty unless the user gave it."""
 
 
 def beliefs(likelihood: Likelihood, settings: FitSettings) -> dict[str, Belief]:
     """The priors that the fit uses, by parameter."""
     if settings.method == "mle":
         return {}
-    specs = likelihood.parameters
-    return {
-        name: belief(prior, name, likelihood.model.unit_of(specs[name]), specs[name].minimum)
-        for name, prior in settings.priors.items()
-    }
+    specs, model = likelihood.parameters, likelihood.model
+    found = {}
+    for name in likelihood.free:
+        spec = specs[name]
+        if name in settings.priors:
+            found[name] = belief(settings.priors[name], name, model.unit_of(spec), spec.minimum)
+        elif spec.unsigned and settings.errors in ("student_t", "copula"):
+            largest = max(np.nanmax(run.values[spec.unit]) for run in model.setting.runs)
+            wide = Prior.parse({"half_normal": {"sigma": float(spec.vagueness * largest)}})
+            found[name] = belief(wide, name, "", None)._replace(text="")
+    return found
 
 
 def belief(prior: Prior, name: str, unit: str, minimum: float | None) -> Belief:

@@ -141,6 +141,8 @@ class Summary:
     def prior(self, seed: int) -> xr.Dataset:
         variables = {}
         for name, belief in self.coordinates.priors.items():
+            if not belief.text:
+                continue
             draws = np.asarray(belief.distribution.sample(jax.random.key(seed), (1, DRAWS)))
             inside = np.where((draws > belief.lower) & (draws < belief.upper), draws, np.nan)
             variables[name] = (("chain", "draw"), inside, {"units": self.unit(name)})

@@ -16,10 +16,11 @@ from jax import Array
 
 from mdreduce.likelihoods.protocol import Prediction, Rows
 from mdreduce.likelihoods.statespace import StateSpace, combine
-from mdreduce.models.linear import discretise, times
+from mdreduce.models.linear import DOUBLINGS, discretise, times
 from mdreduce.models.protocol import Model, Values
 
 SUBSTEPS = 4
+DOUBLINGS_IN_A_SUBSTEP = 8
 # A block of n states has n(n + 1)/2 products. Beyond this, stationary errors absorb their small covariance.
 LARGEST_BLOCK_WITH_PRODUCTS = 4
 
@@ -43,9 +44,11 @@ def linearise(
 ) -> Linearised:
     """The observables are expanded `about` the states (N, n), which are by default the solution for p."""
 
+    doublings = DOUBLINGS if model.linear or model.stiff else DOUBLINGS_IN_A_SUBSTEP
+
     def step(t: Array, x: Array, gap: Array) -> tuple[Array, Array]:
         kick = jnp.asarray(model.diffusion(t, x, p))
-        return discretise(jax.jacfwd(model.rate, 1)(t, x, p), kick @ kick.T, gap)
+        return discretise(jax.jacfwd(model.rate, 1)(t, x, p), kick @ kick.T, gap, doublings)
 
     time = rows.time
     if model.linear:

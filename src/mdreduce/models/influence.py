@@ -92,7 +92,7 @@ def influence(model: Model) -> Influence:
             "at_rest": model.rate(t, jnp.zeros(len(x)), generic),
             "slope": dict(zip(seen, jax.jacfwd(model.measure, 1)(t, other, generic, seen), strict=True)),
             "kicks": model.diffusion(t, other, generic),
-            "path": jnp.sum(x) + jnp.sum(model.rate(t, x, p)),
+            "path": jnp.sum(x) + jnp.sum(model.noise_free.rate(t, x, p)),
             "mean": dict(zip(seen, model.measure(t, probe, p, seen), strict=True)),
             "noise": dict(model.noise(p)),
             "diffusion": model.diffusion(t, probe, p),

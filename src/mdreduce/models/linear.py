@@ -9,13 +9,15 @@ from jax.typing import ArrayLike
 DOUBLINGS = 24
 
 
-def discretise(rates: Array, spread: Array, gap: ArrayLike) -> tuple[Array, Array]:
+def discretise(
+    rates: Array, spread: Array, gap: ArrayLike, doublings: int = DOUBLINGS
+) -> tuple[Array, Array]:
     """The transition e^(A·gap) and the covariance gained in it, for dx = A·x·dt + noise.
 
     `rates` is A (n, n) and `spread` (n, n) the noise's covariance per unit time. A tiny Taylor step is
     doubled, which needs no norm, so the state's components may have any units, and cannot overflow if stiff.
     """
-    step = gap / 2**DOUBLINGS
+    step = gap / 2**doublings
     small, gain = rates * step, spread * step
     # The transition less the identity, whose digits would be lost in the sum.
     change = small + times(small, small) / 2
@@ -26,7 +28,7 @@ def discretise(rates: Array, spread: Array, gap: ArrayLike) -> tuple[Array, Arra
         carried = covariance + times(change, covariance)
         return (2 * change + times(change, change), covariance + carried + times(carried, change.T)), None
 
-    (change, covariance), _ = jax.lax.scan(double, (change, covariance), length=DOUBLINGS)
+    (change, covariance), _ = jax.lax.scan(double, (change, covariance), length=doublings)
     return jnp.eye(len(rates)) + change, (covariance + covariance.T) / 2
 
 

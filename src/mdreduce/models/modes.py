@@ -68,8 +68,9 @@ class Modes(Model):
 
     def backgrounds(self, unit_mass: float) -> dict[str, Parameter]:
         """`unit_mass` is the mass at which a mode's energy is v²."""
+        kinetic = not any(np.any(run.values.get("energy", 0) < 0) for run in self.setting.runs)
         return {
-            "floor": Parameter("energy", start=0, role="background"),
+            "floor": Parameter("energy", start=0, role="background", unsigned=kinetic),
             "mass": Parameter(MASS, minimum=0, role="background", fixed=unit_mass if self.massless else None),
             "velocity_noise": Parameter("velocity", minimum=0, role="background"),
             "probe_mass": Parameter(MASS, minimum=0, role="background", fixed=np.inf),

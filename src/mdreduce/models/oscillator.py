@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 from pydantic import PositiveFloat
 
 from mdreduce.config.section import Section
+from mdreduce.errors import InputError
 from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
 from mdreduce.models.position import position_scale
 from mdreduce.models.protocol import Parameter, Values
@@ -22,9 +24,9 @@ ROWS_FOR_GUESS = 20_000
 class Oscillator(Modes):
     """One damped mode of velocity v, with energy = ½·mass·v² + floor and velocity = shape·v + noise.
 
-    Its position is position_offset + position_scale·∫shape·v·dt + noise. With amplitude A = √(v² + w²), the
-    options make the decay rate decay_rate + damping_slope·A^power and multiply the restoring force by
-    1 + cubic_stiffness·w².
+    Its position is position_offset + position_scale·∫shape·v·dt + noise. The options make the decay rate
+    decay_rate + damping_slope·A^power, with A the starting amplitude or the current one, √(v² + w²), and
+    multiply the restoring force by 1 + cubic_stiffness·w².
     """
 
     convention = (
@@ -35,13 +37,15 @@ class Oscillator(Modes):
 
     class Options(Section):
         cubic_stiffness: bool = False
-        amplitude_damping: bool = False
+        amplitude_damping: Literal["starting", "current"] | None = None
         damping_power: PositiveFloat = 1.0
 
     def prepare(self) -> None:
         self.scale_known = {"mass", "shape"} <= set(self.setting.constants)
-        self.amplitude_damping = self.options.amplitude_damping or "damping_power" in self.setting.options
-        self.linear = not (self.options.cubic_stiffness or self.amplitude_damping)
+        self.amplitude_damping = self.options.amplitude_damping
+        if "damping_power" in self.setting.options and not self.amplitude_damping:
+            raise InputError("options: damping_power needs amplitude_damping: starting or current. Add it.")
+        self.linear = not (self.options.cubic_stiffness or self.amplitude_damping == "current")
         parameters = {
             "decay_rate": Parameter("1/time", minimum=0),
             "omega": Parameter("1/time", minimum=0),
@@ -70,12 +74,23 @@ class Oscillator(Modes):
         extras = [name for name in ("damping_slope", "cubic_stiffness") if name in parameters]
         self.headline = ["decay_rate", *extras, "omega", "quality_factor"]
 
+    def _steady_rate(self, p: Values) -> Any:
+        """The part of the decay rate that does not change during a run."""
+        if self.amplitude_damping != "starting":
+            return p["decay_rate"]
+        return p["decay_rate"] + p["damping_slope"] * p["amplitude"] ** self.options.damping_power
+
+    def natural_frequency(self, p: Values) -> Any:
+        return (p["omega"] ** 2 + self._steady_rate(p) ** 2) ** 0.5
+
     def _free_motion(self, t: ArrayLike, p: Values) -> Array:
-        return jnp.stack(free_motion(t, p["omega"], p["decay_rate"], p["amplitude"], p["phase"]), axis=-1)
+        return jnp.stack(
+            free_motion(t, p["omega"], self._steady_rate(p), p["amplitude"], p["phase"]), axis=-1
+        )
 
     def _decay_rate(self, x: Array, p: Values) -> Array:
-        if not self.amplitude_damping:
-            return p["decay_rate"]
+        if self.amplitude_damping != "current":
+            return self._steady_rate(p)
         return p["decay_rate"] + p["damping_slope"] * jnp.sum(x**2) ** (self.options.damping_power / 2)
 
     def initial(self, p: Values) -> Array:
@@ -83,7 +98,7 @@ class Oscillator(Modes):
 
     def drift(self, t: Array, x: Array, p: Values) -> Array:
         v, w = x
-        natural = jnp.hypot(p["omega"], p["decay_rate"])
+        natural = self.natural_frequency(p)
         restoring = w * (1 + p["cubic_stiffness"] * w**2) if self.options.cubic_stiffness else w
         return jnp.stack([-2 * self._decay_rate(x, p) * v - natural * restoring, natural * v])
 
@@ -101,7 +116,7 @@ class Oscillator(Modes):
             "position": 0.0,
         }
         if "position_scale" in self.parameters:
-            length = p["position_scale"] * p["shape"] / jnp.hypot(p["omega"], p["decay_rate"])
+            length = p["position_scale"] * p["shape"] / self.natural_frequency(p)
             seen["position"] = p["position_offset"] + length * x[1]
         return seen
 
@@ -163,10 +178,10 @@ class Oscillator(Modes):
         if variable not in ("velocity", "position"):
             return p, ""
         time, measured = first_period(run, variable, p["omega"])
-        v, w = free_motion(time, p["omega"], p["decay_rate"], p["amplitude"], p["phase"], np)
+        v, w = free_motion(time, p["omega"], self._steady_rate(p), p["amplitude"], p["phase"], np)
         if variable == "position":
             length, offset = np.polyfit(w, measured, 1)
-            scale = length * np.hypot(p["omega"], p["decay_rate"]) / p["shape"]
+            scale = length * self.natural_frequency(p) / p["shape"]
             return {**p, "position_scale": scale, "position_offset": offset}, alignment_note(
                 scale_known=False
             )

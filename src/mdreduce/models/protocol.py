@@ -35,6 +35,8 @@ class Parameter:
     """Held at this value, unless `constants` gives another."""
     circular: bool = False
     """An angle, which has no mean over runs."""
+    unsigned: bool = False
+    """Zero or more in truth. It is bounded only under heavy-tailed errors, which could drive it far below."""
     vagueness: float = 10.0
     """The default prior's width, in e-folds if there is a minimum and else in typical sizes."""
 
@@ -121,6 +123,11 @@ class Model:
         from mdreduce.models.solve import integrate
 
         return integrate(self, time, p)
+
+    @property
+    def noise_free(self) -> "Model":
+        """The model whose drift `solve` follows."""
+        return self
 
     def choose_solver(self) -> None:
         if self.stiff is None and type(self).solve is Model.solve:

@@ -111,7 +111,7 @@ class ThermalOscillator(Metriplectic):
         return self._entropy_of(self._heat(x, p), p)
 
     def poisson(self, x: Array, p: Values) -> Array:
-        turn = jnp.hypot(p["omega"], p["decay_rate"]) / p["mass"]
+        turn = self.mode.natural_frequency(p) / p["mass"]
         by_v, by_w, _ = jax.grad(self._wave)(x, p)
         return turn * jnp.array([[0, -1, -by_w], [1, 0, by_v], [by_w, -by_v, 0]])
 
