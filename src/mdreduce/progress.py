@@ -6,6 +6,8 @@ from tqdm import tqdm
 
 
 def progress_bar(label: str, total: int | None = None) -> tqdm:
-    """Silent for two seconds. In a log file it then updates seldom, since every update is kept."""
-    interval = 0.2 if sys.stderr.isatty() else 5.0
-    return tqdm(desc=label, total=total, delay=2, mininterval=interval, unit="", leave=False)
+    """Silent for two seconds. A log file keeps every update, so there they are seldom, and whole lines."""
+    if sys.stderr.isatty():
+        return tqdm(desc=label, total=total, delay=2, unit="", leave=False)
+    line = "{desc}: {n_fmt} of {total_fmt} after {elapsed}\n"
+    return tqdm(desc=label, total=total, delay=2, mininterval=5, position=0, bar_format=line)

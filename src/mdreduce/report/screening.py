@@ -65,7 +65,9 @@ def _title(group: pd.DataFrame) -> str:
         return ""
     first = group.iloc[0]
     status, run = PAST_TENSE[first["status"]], shortened(run_text(str(first["run"])))
-    reason = shortened(with_symbols(without_absolute_paths(first["reason"], Path.cwd())), 200)
+    reason = shortened(
+        with_symbols(without_absolute_paths(first["reason"].partition("; ")[0], Path.cwd())), 200
+    )
     if len(group) == 1:
         return f"{run}: {status}\n{reason}"
     drawn = f" ({MOST_FAULTY_LINES} drawn)" if len(group) > MOST_FAULTY_LINES else ""
