@@ -11,6 +11,8 @@ _HOMES = {
     "fit": "fitting",
     "Fit": "results",
     "load_fit": "results",
+    "simulate": "simulation.ensembles",
+    "evaluate": "simulation.evaluate",
     "Model": "models.protocol",
     "Parameter": "models.protocol",
     "Metriplectic": "models.metriplectic",

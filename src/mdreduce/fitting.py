@@ -3,6 +3,7 @@
 import math
 import platform
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,11 @@ from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
 from mdreduce.inference.planning import check_names, plan_fit
 from mdreduce.inference.selection import Selection, select
 from mdreduce.inference.summary import Summary
+from mdreduce.models.catalogue import own_model_file
 from mdreduce.models.influence import influence
 from mdreduce.models.load import load_model
+from mdreduce.models.networks import NeuralModel
+from mdreduce.models.protocol import Model
 from mdreduce.progress import progress_bar
 from mdreduce.results import Fit
 from mdreduce.validation.validate import validate
@@ -30,15 +34,18 @@ Verdicts = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
 LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
 POOLING = {
-    "scatter": "Each of the {runs} runs was fitted alone, and the estimates were pooled with a random effect and a Student-t interval.",
-    "jackknife": "The {runs} runs were fitted in one likelihood, and the interval comes from a jackknife over runs.",
+    "scatter": "Each of the {runs} runs was fitted alone, and the estimates were pooled with a "
+    "random effect and a Student-t interval.",
+    "jackknife": "The {runs} runs were fitted in one likelihood, and the interval comes from a "
+    "jackknife over runs.",
     "shared": "The {runs} runs were fitted in one likelihood, which gives the interval.",
     "single": "There is one run, so the interval comes from its likelihood alone.",
 }
 METHODS = {
     "map": "The posterior mode was found by L-BFGS, and its covariance by Laplace's approximation.",
     "mle": "The likelihood was maximised by L-BFGS, and the covariance is its inverse Hessian.",
-    "nuts": "The posterior was sampled by NUTS, in {chains} chains of {draws} draws after {warmup} of warm-up.",
+    "nuts": "The posterior was sampled by NUTS, in {chains} chains of {draws} draws after {warmup} "
+    "of warm-up.",
 }
 
 
@@ -64,10 +71,70 @@ def fit(
     )
     selection = select(ensembles, verdicts, settings)
     model = load_model(settings.model, selection.setting, root)
+    file = own_model_file(settings.model)
+    source = (Path(root) / file).read_text(encoding="utf-8", errors="replace") if file else None
+    if isinstance(model, NeuralModel):
+        from mdreduce.training.fit import fit_networks
+
+        result = fit_networks(model, selection.held_out, settings, seed)
+    else:
+        result = _fit_parameters(model, selection, settings, len(ensembles), seed)
+
+    warnings = list(result.metrics["warnings"])
+    if selection.too_short:
+        warnings.append(
+            f"These runs have too few rows to fit, and are left out: {', '.join(selection.too_short)}."
+        )
+    description = {
+        "model": settings.model,
+        "summary": " ".join((type(model).__doc__ or "").split("\n\n")[0].split()),
+        "convention": model.convention,
+        "ensembles": list(ensembles),
+        "observed": settings.observe,
+        "validated": settings.validated,
+        "runs": [run.name for run in selection.setting.runs],
+        "holdout": [run.name for run in selection.held_out],
+        "options": dict(model.setting.options),
+        **result.description,
+        **({"model_source": source} if source else {}),
+        "units": dict(selection.setting.units),
+        "kT_measured": all(np.isfinite(run.kT) for run in selection.setting.runs),
+        "unit_style": next(iter(ensembles.values())).attrs.get("unit_style", ""),
+        "inputs": {name: _inputs(traces) for name, traces in ensembles.items()},
+        "config": {"seed": seed, **settings.model_dump(mode="json", exclude_none=True)},
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+    }
+    observed = result.prediction[[f"{name}_md" for name in settings.observe]]
+    observed = observed.rename({f"{name}_md": name for name in settings.observe})
+    return replace(
+        result,
+        metrics=_plain(result.metrics | {"warnings": warnings}),
+        description=description,
+        groups=result.groups | {"observed_data": observed},
+        model_folders=(Path(root).resolve(),),
+    )
+
+
+def check_fit(traces: Ensembles, root: str | Path = ".", **keys: Any) -> None:
+    """Raise the `InputError` that a fit with these keys would, as far as that is known without fitting."""
+    settings = FitSettings.parse(keys).model_copy(update={"holdout": []})
+    model = load_model(settings.model, select(_by_name(traces, xr.Dataset), {}, settings).setting, root)
+    if isinstance(model, NeuralModel):
+        from mdreduce.training.fit import check_settings
+
+        check_settings(settings)
+    else:
+        check_names(model, influence(model), settings)
+
+
+def _fit_parameters(
+    model: Model, selection: Selection, settings: FitSettings, conditions: int, seed: int
+) -> Fit:
+    """The fit, less what `fit` adds to that of any model."""
     with progress_bar("Fitting", total=4) as bar:
         plan = plan_fit(model, influence(model), settings)
         bar.update()
-        found = estimate(plan, settings, len(ensembles), seed)
+        found = estimate(plan, settings, conditions, seed)
         bar.update()
         validation = validate(found, selection.held_out, seed)
         bar.update()
@@ -80,10 +147,6 @@ def fit(
     findings = checks.findings(found, ratios)
     problems = [*plan.problems, *(finding.text for finding in findings if finding.fatal)]
     warnings = [*problems, *(finding.text for finding in findings if not finding.fatal), *validation.warnings]
-    if selection.too_short:
-        warnings.append(
-            f"These runs have too few rows to fit, and are left out: {', '.join(selection.too_short)}."
-        )
     if settings.method == "mle" and settings.priors:
         warnings.append("method: mle takes no priors, so they were not used.")
     metrics = {
@@ -97,15 +160,8 @@ def fit(
     }
     scheme = found.scheme if len(found.u) > 1 else "single"
     description = {
-        "model": settings.model,
-        "summary": " ".join((type(model).__doc__ or "").split("\n\n")[0].split()),
-        "convention": model.convention,
         "headline": [name for name in checks.headline(found) if name in summary.pooled_names],
-        "ensembles": list(ensembles),
-        "observed": settings.observe,
-        "validated": settings.validated,
-        "runs": [run.name for run in selection.setting.runs],
-        "holdout": [run.name for run in selection.held_out],
+        "fitted": list(plan.likelihood.free),
         **plan.choices,
         "method": settings.method,
         "pooling": settings.pooling,
@@ -114,34 +170,23 @@ def fit(
         ),
         "notes": {name: note for name, note in validation.notes.items() if note},
         "priors": {name: belief.text for name, belief in found.objective.coordinates.priors.items()},
-        "units": dict(selection.setting.units),
-        "inputs": {name: _inputs(traces) for name, traces in ensembles.items()},
-        "config": {"seed": seed, **settings.model_dump(mode="json", exclude_none=True)},
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
     }
-    observed = validation.prediction[[f"{name}_md" for name in settings.observe]]
-    groups = {
-        "posterior": posterior,
-        "observed_data": observed.rename({f"{name}_md": name for name in settings.observe}),
-    }
+    groups = {"posterior": posterior}
     groups |= {"prior": summary.prior(seed)} if description["priors"] else {}
-    groups |= {"sample_stats": found.draws.as_dataset(description["runs"])} if found.draws else {}
+    groups |= (
+        {"sample_stats": found.draws.as_dataset([run.name for run in model.setting.runs])}
+        if found.draws
+        else {}
+    )
     return Fit(
         summary.parameters(posterior),
         runs,
-        _plain(metrics),
+        metrics,
         description,
         validation.prediction,
         groups | validation.groups,
         {**validation.curves, **plan.curves, **model.curves(model.setting.runs, found.values)},
     )
-
-
-def check_fit(traces: Ensembles, root: str | Path = ".", **keys: Any) -> None:
-    """Raise the `InputError` that a fit with these keys would, as far as that is known without fitting."""
-    settings = FitSettings.parse(keys).model_copy(update={"holdout": []})
-    model = load_model(settings.model, select(_by_name(traces, xr.Dataset), {}, settings).setting, root)
-    check_names(model, influence(model), settings)
 
 
 def _by_name(given: Any, single: type, names: Sequence[str] = ()) -> dict[str, Any]:

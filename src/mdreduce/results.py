@@ -28,9 +28,11 @@ class Fit:
     prediction: xr.Dataset
     """NAME, NAME_lower, NAME_upper and NAME_md on (run, time), for each observed and validated variable."""
     groups: dict[str, xr.Dataset]
-    """ArviZ's groups, `values` (what each run was predicted with) and `scores` (of left-out data)."""
+    """ArviZ's groups, `values` (what each run was predicted with), `scores` and any `networks`."""
     curves: dict[str, xr.Dataset]
     """Diagnostics, ready to draw: see `mdreduce.curves`."""
+    model_folders: tuple[Path, ...] = ()
+    """Where the file of a user's own model may be. It is not stored."""
 
     def __getitem__(self, parameter: str) -> pd.Series:
         return self.parameters.set_index("parameter").loc[parameter]
@@ -38,11 +40,13 @@ class Fit:
     def __repr__(self) -> str:
         about = self.description
         title = f"{about['model']} fitted to {', '.join(about['observed'])} of {len(about['runs'])} runs"
-        lines = [f"{title}: {about['errors']} errors, {about['method']}, 95% intervals"]
+        intervals = ", 95% intervals" if len(self.parameters) else ""
+        lines = [f"{title}: {about['errors']} errors, {about['method']}{intervals}"]
         if self.metrics["problems"]:
             lines.append("NOT A RESULT. The numbers below are only where the fit stopped.")
         lines += [f"Warning: {warning}" for warning in self.metrics["warnings"]]
-        lines.append(self.parameters.to_string(index=False, float_format="{:.5g}".format))
+        table = self.parameters.to_string(index=False, float_format="{:.5g}".format)
+        lines.append(table if len(self.parameters) else about["methods"])
         return "\n".join([*lines, about["convention"]]).strip()
 
     def save(self, folder: str | Path) -> None:
@@ -98,6 +102,8 @@ def load_fit(path: str | Path) -> Fit:
         prediction=prediction,
         groups=groups,
         curves=curves,
+        # Up to the study that holds results/fits/NAME.
+        model_folders=(folder.resolve(), *folder.resolve().parents[:3]),
     )
 
 

@@ -143,7 +143,7 @@ class Thermal(Trajectory):
             system = error.system(p, rows.gaps, p[error.name("scale")] ** 2)
             loading = system.loading * seen_in[:, None]
             if error.driven:
-                loading = loading[-1] * (1 + p[error.name("drive")] * _excitation(about))[:, None, None]
+                loading = loading[-1] * (1 + p[error.name("drive")] * excitation(about))[:, None, None]
             systems.append(system._replace(loading=loading, noise=system.noise * seen_in))
         return combine(*systems), rows.values - seen - change - shift, rows.present
 
@@ -155,7 +155,7 @@ class Thermal(Trajectory):
         return error / jnp.sqrt(variance)
 
 
-def _excitation(states: Array) -> Array:
+def excitation(states: Array) -> Array:
     """The squared distance (N,) of states (N, n) from their mean, as a share of its greatest."""
     squares = (states - states.mean(axis=0)) ** 2
     total = jnp.sum(squares / (squares.max(axis=0) + 1e-300), axis=1)

@@ -10,6 +10,8 @@ BUILT_IN = {
     "markov": "markov:Markov",
     "gle": "gle:Gle",
     "thermal_oscillator": "thermal_oscillator:ThermalOscillator",
+    "neural_sde": "neural:NeuralSDE",
+    "neural_metriplectic": "neural:NeuralMetriplectic",
 }
 
 

@@ -47,6 +47,8 @@ def simulate_path(
         return jnp.zeros((len(x), 0)) if factor is None else jnp.asarray(factor, float)
 
     sde = Equation(lambda t, x: model.rate(t, x, p), diffusion)
+    if model.delay:
+        return _discrete(sde, model.delay, time, start, key)
     if method == "exact" and not model.linear:
         raise InputError("method: only a linear model can be simulated exactly. Use auto.")
     if model.linear and method in ("auto", "exact"):
@@ -66,6 +68,20 @@ def _restarted(model: Model, origin: Array, start: Array) -> Model:
     moved.initial = lambda p: start
     moved.drift = lambda t, x, p: model.drift(origin + t, x, p)
     return moved
+
+
+def _discrete(sde: Equation, delay: float, time: Array, start: Array, key: Array) -> Array:
+    """A model in discrete time, at its step nearest to each time."""
+
+    def advance(x: Array, span: Array) -> tuple[Array, Array]:
+        def step(n: Array, x: Array) -> Array:
+            return schemes.euler(sde, n * delay, x, jnp.asarray(delay), jax.random.fold_in(key, n))
+
+        x = jax.lax.fori_loop(span[0], span[1], step, x)
+        return x, x
+
+    steps = jnp.rint((time - time[0]) / delay).astype(int)
+    return jax.lax.scan(advance, start, jnp.c_[jnp.r_[0, steps[:-1]], steps])[1]
 
 
 def _exact(sde: Equation, time: Array, start: Array, key: Array) -> Array:

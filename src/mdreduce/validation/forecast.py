@@ -29,6 +29,7 @@ def forecasts(
     values: Table,
     spans: Sequence[tuple[float, float]],
     seed: int,
+    most: int,
 ) -> list[dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]]:
     """For each run, with its own values and within its span of time: by variable, the MD at each origin and
     horizon, and the mean and variance that were forecast for it."""
@@ -43,7 +44,7 @@ def forecasts(
         known = np.all([np.isfinite(run.values[name]) for name in setting.observed], axis=0)
         origins = np.flatnonzero(known[: max(0, end - ahead[-1])])
         origins = origins[origins >= max(first, LONGEST_WINDOW * len(run.time), window)]
-        count = min(len(origins), max(FEWEST_ORIGINS_IN_A_CASE, ORIGINS // len(runs)))
+        count = min(len(origins), max(FEWEST_ORIGINS_IN_A_CASE, most // len(runs)))
         for origin in origins[np.linspace(0, len(origins) - 1, count).astype(int)]:
             pieces.append(run.take(slice(origin - window, origin + ahead[-1] + 1)))
             owner.append(index)

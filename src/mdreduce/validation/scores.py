@@ -12,9 +12,10 @@ from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate
 from mdreduce.inference.objective import Table
 from mdreduce.inference.optimise import minimise
+from mdreduce.likelihoods.protocol import Likelihood
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
-from mdreduce.validation.forecast import forecasts
+from mdreduce.validation.forecast import ORIGINS, forecasts
 from mdreduce.validation.predict import Predicted, Predictor, left_out_values
 
 # A lone run is fitted up to each of these shares of its rows, and predicted up to the next.
@@ -71,14 +72,25 @@ def left_out_scores(
     # An SDE soon forgets its start, so one prediction, from the first block's fit, serves all blocks.
     distinct = 1 if lone and likelihood.stochastic else len(cases.runs)
     predicted = predictor(cases.runs[:distinct], take(dict(cases.values), slice(distinct)))
-    free_running = []
+    return score_cases(likelihood, cases, predicted, predictor.seed)
+
+
+def score_cases(
+    likelihood: Likelihood,
+    cases: Cases,
+    predicted: Mapping[str, list[Predicted]],
+    seed: int,
+    origins: int = ORIGINS,
+) -> xr.Dataset:
+    """`predicted` has a run for each case, or one for all. Forecasts start from about so many `origins`."""
+    setting, free_running = likelihood.model.setting, []
     for index, span in enumerate(cases.spans):
-        runs = {name: predicted[name][index % distinct] for name in setting.observed}
+        runs = {name: predicted[name][index % len(predicted[name])] for name in setting.observed}
         rows = slice(*np.searchsorted(cases.runs[index].time, span, side="right"))
         free_running.append({name: take(run, rows)[1:4] for name, run in runs.items()})
     kinds = {"free_running": free_running}
     if isinstance(likelihood, Stochastic):
-        kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, predictor.seed)
+        kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, seed, origins)
     return xr.Dataset(
         {kind: ("case", [_score(case, setting.sizes) for case in each]) for kind, each in kinds.items()},
         {"case": cases.names},

@@ -1,6 +1,6 @@
 """Predict every run from a finished fit, and score and diagnose the predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +8,13 @@ import xarray as xr
 
 from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate
+from mdreduce.inference.objective import Table
+from mdreduce.likelihoods.protocol import Likelihood
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
 from mdreduce.series import correlated_rows
 from mdreduce.validation import diagnostics, scores
-from mdreduce.validation.predict import Predictor, as_dataset, first_window, left_out_values
+from mdreduce.validation.predict import Predicted, Predictor, as_dataset, first_window, left_out_values
 from mdreduce.validation.spreading import spreading_curves
 from mdreduce.validation.whiteness import memory
 
@@ -43,11 +45,34 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
         values = {name: np.r_[own, theirs[name]] for name, own in values.items()}
         predicted = predictor(runs, values)
 
+    return assess(
+        likelihood,
+        runs,
+        values,
+        predicted,
+        diagnostics.whitened_residuals(found),
+        scores.left_out_scores(found, predictor, held_out, window),
+        pooled=fitted > 1 and found.scheme != "shared",
+    )._replace(notes=predictor.notes)
+
+
+def assess(
+    likelihood: Likelihood,
+    runs: Sequence[Trace],
+    values: Table,
+    predicted: Mapping[str, list[Predicted]],
+    residuals: Mapping[str, list[np.ndarray]],
+    left_out: xr.Dataset,
+    pooled: bool,
+) -> Validation:
+    """`runs` are the fitted ones, then those held out. `pooled` intervals do not rest on the error model."""
+    setting = likelihood.model.setting
+    fitted = len(setting.runs)
     r2 = {name: scores.median_r2(each[:fitted]) for name, each in predicted.items()}
     coverage = {name: scores.band_coverage(each[:fitted]) for name, each in predicted.items()}
     scored = "velocity" if "velocity" in r2 else next(iter(setting.validated), "")
     metrics = {"velocity_r2": r2.get(scored), "r2": r2, "band_coverage": coverage}
-    if held_out:
+    if len(runs) > fitted:
         metrics["holdout_r2"] = {name: scores.median_r2(each[fitted:]) for name, each in predicted.items()}
 
     curves: dict[str, xr.Dataset] = {}
@@ -68,7 +93,7 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
                 f"The 95% band of {name} holds only {inside:.0%} of the MD. "
                 "Check the constants and the model."
             )
-    for name, whitened in diagnostics.whitened_residuals(found).items():
+    for name, whitened in residuals.items():
         curves |= diagnostics.residual_curves(name, whitened, predicted[name], likelihood.stride)
         if likelihood.stochastic:
             if (strongest := memory(whitened)) is not None:
@@ -79,7 +104,7 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
                 )
             continue
         rows = np.median([correlated_rows(run) for run in whitened])
-        if rows > MOST_CORRELATED_ROWS and (fitted == 1 or found.scheme == "shared"):
+        if rows > MOST_CORRELATED_ROWS and not pooled:
             warnings.append(
                 f"The residuals of {name} are more correlated than the error model allows, so the "
                 "intervals are at "
@@ -89,8 +114,8 @@ def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validatio
         "values": xr.Dataset(
             {name: ("run", column) for name, column in values.items()}, {"run": [run.name for run in runs]}
         ),
-        "scores": scores.left_out_scores(found, predictor, held_out, window),
+        "scores": left_out,
     }
     return Validation(
-        as_dataset(runs, predicted, setting.units, fitted), groups, curves, metrics, predictor.notes, warnings
+        as_dataset(runs, predicted, setting.units, fitted), groups, curves, metrics, {}, warnings
     )

@@ -1,0 +1,180 @@
+"""What the neural models share: small networks over the observed variables, scaled to be free of units."""
+
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from mdreduce.config.section import Section
+from mdreduce.errors import InputError
+from mdreduce.models.protocol import Model, Parameter, Values
+
+# Weights in all. Noise leaves less to learn, and makes each step of training and simulation cost more.
+SIZES = {True: 1500, False: 6000}
+# Far from the data, a network levels off to a straight line, so that no path escapes in a finite time.
+LARGEST_EXPONENT, FARTHEST = 8, 8
+
+
+class Network(eqx.Module):
+    """The sinh of a perceptron, for steep walls, plus a cubic in each input, which is quick to learn.
+
+    It computes in its weights' precision, and answers in its input's.
+    """
+
+    layers: list[eqx.nn.Linear]
+    direct: eqx.nn.Linear
+
+    def __init__(self, inputs: int, outputs: int, width: int, depth: int, key: Array) -> None:
+        keys, sizes = jax.random.split(key, depth + 2), [inputs, *[width] * depth, outputs]
+        *hidden, last = (eqx.nn.Linear(*sizes[i : i + 2], key=keys[i]) for i in range(depth + 1))
+        self.layers = [*hidden, jax.tree.map(lambda array: 0.3 * array, last)]
+        self.direct = jax.tree.map(
+            lambda array: 0.1 * array, eqx.nn.Linear(3 * inputs, outputs, use_bias=False, key=keys[-1])
+        )
+
+    def __call__(self, z: Array) -> Array:
+        hidden = given = z.astype(self.direct.weight.dtype)
+        for layer in self.layers[:-1]:
+            hidden = jax.nn.silu(layer(hidden))
+        growth = jnp.exp(LARGEST_EXPONENT * jnp.tanh(self.layers[-1](hidden) / LARGEST_EXPONENT))
+        return ((growth - 1 / growth) / 2 + self.direct(powers(given))).astype(z.dtype)
+
+    def cubic_through(self, z: np.ndarray, targets: np.ndarray) -> "Network":
+        """With the perceptron constant and the cubic fitted to targets (rows, outputs) at z (rows, n)."""
+        terms = np.c_[powers(z, np), np.ones(len(z))]
+        products = np.einsum("ri,rj", terms, terms) + 1e-6 * len(z) * np.eye(terms.shape[1])
+        best = np.linalg.solve(products, np.einsum("ri,rj", terms, targets))
+        return eqx.tree_at(
+            lambda net: (net.direct.weight, net.layers[-1].bias, net.layers[-1].weight),
+            self,
+            (best[:-1].T, np.arcsinh(best[-1]), 0 * self.layers[-1].weight),
+        )
+
+
+def powers(z: Any, xp: ModuleType = jnp) -> Any:
+    near = z / xp.sqrt(1 + (z / FARTHEST) ** 2)
+    return xp.concatenate([z, near**2 / 2, near**3 / 3], axis=-1)
+
+
+class Scales(NamedTuple):
+    """The networks see z = (x − centre)/spread. Each field is (n,)."""
+
+    centre: Any
+    spread: Any
+    rate: Any
+    """One over the time that z takes to move by 1."""
+    noise: Any
+    """The typical diffusion of z, per √time."""
+    scatter: Any
+    """The typical error of one step of z."""
+
+
+class Learned(NamedTuple):
+    scales: Scales
+    networks: dict[str, Any]
+
+
+class NeuralModel(Model):
+    """The state is the observed variables. During training, p["learned"] stands in for `learned`."""
+
+    stiff = False
+    noisy = True
+    learned: Learned
+    singular = False
+    """Whether the diffusion leaves out a direction, so that the data need a noise of their own."""
+    guided: Sequence[str] = ()
+    """The networks that `guidance` can train by itself."""
+
+    class Options(Section):
+        size: int | None = Field(None, ge=100)
+        """The number of weights in all the networks together, which sets their width."""
+        depth: PositiveInt = 2
+        """Hidden layers in each network."""
+        steps: PositiveInt | None = None
+        """The most minibatches to train on."""
+        learning_rate: PositiveFloat = 0.005
+
+    def prepare(self) -> None:
+        if self.setting.validated:
+            raise InputError(
+                "validate: a neural model predicts only what it observes. Move the name to observe."
+            )
+        self.observables = list(self.setting.observed)
+        self.parameters = {f"initial_{name}": Parameter(name, role="initial") for name in self.observables}
+
+    def outputs(self) -> dict[str, int]:
+        """How many numbers each network gives."""
+        raise NotImplementedError
+
+    def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:
+        """Random networks and, if the variables are `measured` with noise, its size."""
+        inputs, depth, outputs = len(self.observables), self.options.depth, self.outputs()
+        widths = np.arange(4, 4096)
+        sizes = sum(
+            (inputs + depth + (depth - 1) * widths + count) * widths + (3 * inputs + 1) * count
+            for count in outputs.values()
+        )
+        width = int(widths[np.abs(sizes - (self.options.size or SIZES[self.noisy])).argmin()])
+        return ({"noise": jnp.zeros(inputs)} if measured else {}) | {
+            name: Network(inputs, count, width, depth, jax.random.fold_in(key, index))
+            for index, (name, count) in enumerate(outputs.items())
+        }
+
+    def scaled(self, x: Array, p: Values) -> tuple[Array, Scales, dict[str, Any]]:
+        scales, networks = p.get("learned", self.learned)
+        return (x - scales.centre) / scales.spread, scales, networks
+
+    def first_guess(self, states: np.ndarray, rates: np.ndarray) -> None:
+        """Improve on random weights, given the data's change per unit time from these states (rows, n)."""
+
+    def guidance(self, p: Values, early: Array, late: Array, alone: bool) -> ArrayLike:
+        """A cost from pairs of states (pairs, n) far apart in one run, which a short window cannot see."""
+        return 0.0
+
+    def doubts(self, early: np.ndarray, late: np.ndarray) -> list[str]:
+        """Warnings from such pairs, once trained."""
+        return []
+
+    def starting_at(self, x: Any) -> dict[str, Any]:
+        return dict(zip((f"initial_{name}" for name in self.observables), x, strict=True))
+
+    def noise(self, p: Values) -> Mapping[str, ArrayLike]:
+        scales, networks = p.get("learned", self.learned)
+        if "noise" not in networks:
+            return {}
+        # Steep in its weight, since it may have to fall by orders of magnitude.
+        sd = scales.spread * scales.scatter * jnp.exp(5 * networks["noise"].astype(float))
+        return dict(zip(self.observables, sd**2, strict=True))
+
+    def initial(self, p: Values) -> Array:
+        return jnp.array([p[f"initial_{name}"] for name in self.observables])
+
+    def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
+        return dict(zip(self.observables, x, strict=True))
+
+    def weights(self) -> xr.Dataset:
+        """All that was learned, as plain arrays."""
+        scales = {name: ("variable", values) for name, values in self.learned.scales._asdict().items()}
+        networks = {
+            f"{name}_network": (f"{name}_weight", np.concatenate([np.ravel(a) for a in jax.tree.leaves(own)]))
+            for name, own in self.learned.networks.items()
+        }
+        return xr.Dataset(scales | networks, attrs={"noisy": int(self.noisy)})
+
+    def restore(self, weights: xr.Dataset) -> None:
+        """The inverse of `weights`."""
+        self.noisy = bool(weights.attrs["noisy"])
+        networks = {
+            name: ravel_pytree(blank)[1](weights[f"{name}_network"].to_numpy())
+            for name, blank in self.untrained(jax.random.key(0), "noise_network" in weights).items()
+        }
+        self.learned = Learned(Scales(*(weights[name].to_numpy() for name in Scales._fields)), networks)

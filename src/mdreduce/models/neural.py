@@ -1,0 +1,143 @@
+"""Dynamics learned by networks: freely, or with the structure of thermodynamics built in."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mdreduce.errors import InputError
+from mdreduce.models.metriplectic import Metriplectic
+from mdreduce.models.networks import NeuralModel, Scales
+from mdreduce.models.protocol import Values
+
+# M's factor is a diagonal plus this many full columns. That spans every M up to five variables, and keeps
+# the cost of ∇·M quadratic beyond.
+FULL_COLUMNS = 4
+# Keeps the projections smooth where a gradient vanishes. The degeneracies are exact for any value.
+SOFTENING = 0.01
+# At the start of training, dissipation is this share of the fastest rate.
+DAMPING = 0.2
+LARGEST_LEAK = 0.1
+
+
+class NeuralSDE(NeuralModel):
+    """The drift and the diffusion are networks over the observed variables."""
+
+    def outputs(self) -> dict[str, int]:
+        size = len(self.observables)
+        return {"drift": size} | ({"diffusion": size * (size + 1) // 2} if self.noisy else {})
+
+    def first_guess(self, states: np.ndarray, rates: np.ndarray) -> None:
+        scales, networks = self.learned
+        z = (states - scales.centre) / scales.spread
+        networks["drift"] = networks["drift"].cubic_through(z, rates / (scales.spread * scales.rate))
+
+    def drift(self, t: Array, x: Array, p: Values) -> Array:
+        z, scales, networks = self.scaled(x, p)
+        return scales.spread * scales.rate * networks["drift"](z)
+
+    def diffusion(self, t: Array, x: Array, p: Values) -> Array | None:
+        if not self.noisy:
+            return None
+        z, scales, networks = self.scaled(x, p)
+        entries = networks["diffusion"](z)
+        factor = jnp.diag(jax.nn.softplus(entries[: len(z)]) / np.log(2)) + _below(entries[len(z) :], len(z))
+        return (scales.spread * scales.noise)[:, None] * factor
+
+
+class NeuralMetriplectic(NeuralModel, Metriplectic):
+    """Energy E, entropy S and the operators L and M are networks, built to conserve E and produce S.
+
+    With P(v) the projection across v, L = P(∇S)·A·P(∇S) for a learned skew A, and M = P(∇E)·B·Bᵀ·P(∇E).
+    """
+
+    singular = True
+    guided = ("energy", "entropy")
+
+    def prepare(self) -> None:
+        super().prepare()
+        if len(self.observables) < 2:
+            raise InputError(
+                "observe: one variable cannot move and keep its energy. Add the heat, or use neural_sde."
+            )
+
+    def outputs(self) -> dict[str, int]:
+        size = len(self.observables)
+        friction = size * (1 + min(size - 1, FULL_COLUMNS))
+        return {"energy": 1, "entropy": 1, "poisson": size * (size - 1) // 2, "friction": friction}
+
+    def energy(self, x: Array, p: Values) -> Array:
+        z, _, networks = self.scaled(x, p)
+        return networks["energy"](z)[0]
+
+    def entropy(self, x: Array, p: Values) -> Array:
+        z, scales, networks = self.scaled(x, p)
+        return DAMPING * scales.rate.max() / self._kick(scales) ** 2 * networks["entropy"](z)[0]
+
+    def _kick(self, scales: Scales) -> Array:
+        """The size of M's factor. The noise sets it, and then the weaker the noise, the steeper is S."""
+        return scales.noise.max() if self.noisy else jnp.sqrt(DAMPING * scales.rate.max())
+
+    def guidance(self, p: Values, early: Array, late: Array, alone: bool) -> Array:
+        """E is the same all along a run, and S rises. From random E and S, descent seldom finds either."""
+        change, slope = self._rise("energy", p, early, late)
+        cost = jnp.log(jnp.sqrt(change**2 + 1e-8).mean()) / 2 + slope
+        if alone:
+            change, slope = self._rise("entropy", p, early, late)
+            cost += jnp.log(jax.nn.relu(-change).mean() / jnp.abs(change).mean() + 0.01) / 6 + slope
+        return cost
+
+    def _rise(self, name: str, p: Values, early: ArrayLike, late: ArrayLike) -> tuple[Array, Array]:
+        """As a distance in z, which no rescaling can shrink; and a small cost that keeps the slope near 1."""
+        both, _, networks = self.scaled(jnp.stack([early, late]), p)
+        values, slopes = jax.vmap(jax.vmap(jax.value_and_grad(lambda z: networks[name](z)[0])))(both)
+        log_slope = jnp.log(jnp.sum(slopes**2, axis=(0, 2)) / 2) / 2
+        return (values[1] - values[0]) / jnp.exp(
+            log_slope
+        ), log_slope.mean() ** 2 / 50 + log_slope.var() / 500
+
+    def doubts(self, early: np.ndarray, late: np.ndarray) -> list[str]:
+        leak = float(np.abs(jax.jit(lambda: self._rise("energy", {}, early, late)[0])()).mean())
+        if leak < LARGEST_LEAK:
+            return []
+        return [
+            f"The data do not conserve the learned energy: a run strays by {leak:.0%} of the data's "
+            "spread. Observe where the heat goes too, or use neural_sde."
+        ]
+
+    def poisson(self, x: Array, p: Values) -> Array:
+        z, scales, networks = self.scaled(x, p)
+        skew = _below(networks["poisson"](z), len(z))
+        skew -= skew.T
+        slope = jax.grad(lambda z: networks["entropy"](z)[0])(z)
+        turned, square = jnp.sum(skew * slope, axis=1), jnp.sum(slope**2)
+        projected = (square * skew + slope[:, None] * turned - turned[:, None] * slope) / (square + SOFTENING)
+        return scales.rate.max() * scales.spread[:, None] * scales.spread * projected
+
+    def friction_factor(self, x: Array, p: Values) -> Array:
+        diagonal, columns, across, spread = self._friction(x, p)
+        return spread[:, None] * jax.vmap(across, 1, 1)(jnp.c_[jnp.diag(diagonal), columns])
+
+    def friction_times(self, x: Array, p: Values, vector: Array) -> Array:
+        diagonal, columns, across, spread = self._friction(x, p)
+        vector = across(spread * vector)
+        through_columns = jnp.sum(columns * jnp.sum(columns * vector[:, None], axis=0), axis=1)
+        return spread * across(diagonal**2 * vector + through_columns)
+
+    def _friction(self, x: Array, p: Values) -> tuple:
+        z, scales, networks = self.scaled(x, p)
+        entries = self._kick(scales) * networks["friction"](z).reshape(len(z), -1)
+        slope = scales.spread * jax.grad(self.energy)(x, p)
+        square = jnp.sum(slope**2)
+
+        def across(vector: Array) -> Array:
+            return (square * vector - slope * jnp.sum(slope * vector)) / (square + SOFTENING)
+
+        return entries[:, 0], entries[:, 1:], across, scales.spread
+
+
+def _below(entries: Array, size: int) -> Array:
+    """A matrix with these entries below its diagonal."""
+    rows = [jnp.pad(entries[i * (i - 1) // 2 : i * (i + 1) // 2], (0, size - i)) for i in range(size)]
+    return jnp.stack(rows)

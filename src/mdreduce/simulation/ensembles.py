@@ -1,0 +1,169 @@
+"""New runs from a finished fit."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+from numpy.typing import ArrayLike
+
+from mdreduce import units
+from mdreduce.compilation import matrix_products
+from mdreduce.ensemble.traces import Run, stack
+from mdreduce.errors import InputError, suggest
+from mdreduce.inference.batches import Batched, take
+from mdreduce.models.networks import NeuralModel
+from mdreduce.models.protocol import Model, Values
+from mdreduce.results import Fit
+from mdreduce.simulation.rebuild import given_states, rebuild
+from mdreduce.simulation.scatter import with_marginal
+from mdreduce.simulation.source import Source
+from mdreduce.simulation.steps import Method
+
+# Euler and Milstein take this many steps between two rows of the fitted data.
+STEPS_IN_A_ROW = 16
+MOST_VALUES = 500_000_000
+
+
+def simulate(
+    fit: Fit,
+    runs: int | None = None,
+    *,
+    time: ArrayLike | None = None,
+    duration: float | str | None = None,
+    seed: int = 0,
+    method: Method = "auto",
+    substeps: int | None = None,
+    start: Any = None,
+    noise: bool = True,
+    constants: Mapping[str, float | str] = {},
+    root: str | Path | None = None,
+) -> xr.Dataset:
+    """Draw runs from a fit, laid out like the traces of `load_ensemble`.
+
+    By default there are as many as were fitted, on the clock of the longest, and each starts as one of them
+    did. `start` gives the state at the first time instead: an array (n,) or (runs, n), or values by variable.
+    `noise=False` leaves out the fitted errors of observation, and keeps the diffusion. `constants`
+    replaces parameters. `root` is the folder of a model of your own, if it has moved.
+    """
+    for key, number, least in (("runs", runs, 1), ("substeps", substeps, 1), ("seed", seed, 0)):
+        if (number is not None or key == "seed") and not (
+            isinstance(number, int | np.integer) and number >= least
+        ):
+            raise InputError(f"{key}: give a whole number from {least} up, not {number!r}.")
+    if method not in get_args(Method):
+        raise InputError(f"method: there is no {method!r}. {suggest(str(method), get_args(Method))}")
+    rebuilt = rebuild(fit, root, constants)
+    model, setting = rebuilt.model, rebuilt.model.setting
+    times = _clock(model, time, duration)
+    runs = runs or _implied_runs(start, model, rebuilt.values) or len(setting.runs)
+    if runs * len(times) > MOST_VALUES:
+        raise InputError(
+            f"runs: {runs} runs of {len(times)} rows would not fit in memory. Draw fewer at a time."
+        )
+    index, like = np.arange(runs), np.arange(runs) % len(setting.runs)
+    values = take(dict(rebuilt.values), like)
+    if substeps is None:
+        # The data's own rows resolve any forcing in time, which the choice of step cannot see.
+        rows = np.ceil(np.diff(times).max() / setting.spacing - 1e-6)
+        substeps = int(max(1, rows)) * (STEPS_IN_A_ROW if method in ("euler", "milstein") else 1)
+
+    with matrix_products() if isinstance(model, NeuralModel) else nullcontext():
+        source = Source(rebuilt, fit.description, set(constants))
+        origins, states = source.beginnings(like, np.random.default_rng(seed))
+        if start is not None:
+            origins, states = (
+                np.full(runs, times[0]),
+                given_states(model, values, times[0], start, states, "start"),
+            )
+
+        def draw(p: Values, origin: Array, state: Array, index: Array) -> tuple[Array, dict[str, Array]]:
+            key = jax.random.fold_in(jax.random.key(seed), index)
+            clock = jnp.r_[jnp.minimum(origin, times[0]), times]
+            return source.draw(p, clock, state, key, method, substeps, noise)
+
+        drawn, scores = Batched(draw, runs, len(times))(values, index, origins, states, index)
+    columns = dict(zip(source.variables, np.moveaxis(drawn, -1, 0), strict=True))
+    for error in source.errors if noise else ():
+        columns[error.variable] = columns[error.variable] + with_marginal(
+            error, values, scores[error.variable]
+        )
+    if lost := int(np.sum(~np.isfinite(drawn).all(axis=(1, 2)))):
+        warnings.warn(
+            f"{lost} of {runs} runs left the range of the model, and are NaN from there.", stacklevel=2
+        )
+    if fit.metrics["problems"]:
+        warnings.warn(f"This fit is not a result. {fit.metrics['problems'][0]}", stacklevel=2)
+    return _as_traces(fit, times, columns, values["kT"])
+
+
+def _clock(model: Model, time: ArrayLike | None, duration: float | str | None) -> np.ndarray:
+    setting = model.setting
+    if time is not None and duration is not None:
+        raise InputError("duration: give either `time` or `duration`, not both.")
+    if time is not None:
+        try:
+            times = np.asarray(time, float)
+        except (TypeError, ValueError):
+            times = np.empty(0)
+        if (
+            times.ndim != 1
+            or len(times) < 2
+            or not (times[0] >= 0 and np.all(np.diff(times) > 0) and times[-1] < np.inf)
+        ):
+            raise InputError(
+                "time: give two or more rising times, from 0 or later. For a length, use `duration`."
+            )
+        return times
+    longest = max(setting.runs, key=lambda run: len(run.time)).time
+    if duration is None and not model.delay:
+        return longest
+    length = (
+        np.ptp(longest)
+        if duration is None
+        else units.convert(duration, setting.units.get("time", ""), "duration")
+    )
+    spacing = model.delay or setting.spacing
+    if not 1 <= length / spacing * (1 + 1e-9) < MOST_VALUES:
+        raise InputError(
+            f"duration: give from 1 to {MOST_VALUES:.0e} times the spacing of rows, {spacing:g}."
+        )
+    return spacing * np.arange(int(length / spacing * (1 + 1e-9)) + 1)
+
+
+def _implied_runs(start: Any, model: Model, values: Mapping[str, np.ndarray]) -> int:
+    """How many starts were given, if more than one."""
+    if isinstance(start, Mapping):
+        count = max(map(np.size, start.values()), default=1)
+    else:
+        count = np.size(np.asarray(start, object)) // len(model.state(take(dict(values), 0)))
+    return count if count > 1 else 0
+
+
+def _as_traces(fit: Fit, times: np.ndarray, columns: dict[str, np.ndarray], kT: np.ndarray) -> xr.Dataset:
+    about, known = fit.description, fit.description["units"]
+    attrs = {name: {"units": known.get(name, "")} for name in ("time", *columns)}
+    boltzmann = units.thermal_energy_factor(known.get("temperature", ""), known.get("energy", ""))
+    # So that a fit to these runs knows kT too.
+    if about["kT_measured"] and boltzmann and "temperature" not in columns:
+        columns["temperature"] = np.repeat(kT[:, None] / boltzmann, len(times), axis=1)
+        attrs["temperature"] = {"units": known["temperature"]}
+    return stack(
+        [
+            Run(
+                f"run_{n}",
+                times,
+                {name: each[n] for name, each in columns.items()},
+                attrs,
+                {},
+                about["unit_style"],
+            )
+            for n in range(len(kT))
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Train the networks of a neural model."""

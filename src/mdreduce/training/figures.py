@@ -1,0 +1,78 @@
+"""The curves of a neural fit: what it learned, and how the training went."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+
+from mdreduce.curves import Axis, Line, curve
+from mdreduce.models.networks import NeuralModel
+from mdreduce.models.protocol import Parameter
+from mdreduce.training.train import History
+from mdreduce.training.windows import Pool, in_pieces, thinned
+
+MOST_VARIABLES, MOST_STEPS = 4, 200_000
+MOST_BINS, STEPS_IN_A_BIN = 30, 50
+
+
+def history_curve(history: History) -> xr.Dataset:
+    return curve(
+        "training",
+        "The negative log-likelihood during training. The weights kept are the last that did not do worse on "
+        "the data that they were not trained on.",
+        history.steps,
+        (Axis("step"), Axis("NLL of one value")),
+        {"trained": Line("trained on", history.trained), "spared": Line("not trained on", history.spared)},
+        history.steps[history.best],
+    )
+
+
+def field_curves(model: NeuralModel, pool: Pool, stride: int) -> dict[str, xr.Dataset]:
+    """Each variable's drift and diffusion, averaged over the states visited, beside the data's."""
+    starts = thinned(np.r_[pool.starts(2, stride, False), pool.starts(2, stride, True)], MOST_STEPS)
+    rows, names = pool.windows(starts, 2, stride), model.observables
+    states, steps, gaps = rows.values[:, 0], np.diff(rows.values, axis=1)[:, 0], rows.gaps[:, 1:]
+    p = dict.fromkeys(model.parameters, 1.0)
+
+    def field(x: Array) -> tuple[Array, Array]:
+        factor = model.diffusion(jnp.zeros(()), x, p)
+        return model.rate(jnp.zeros(()), x, p), 0 * x if factor is None else jnp.sum(factor**2, axis=1)
+
+    fields = jax.jit(jax.vmap(field))
+    drift, spread = in_pieces(
+        lambda index: np.stack(fields(states[index]), 1), np.arange(len(states)), 1000
+    ).swapaxes(0, 1)
+    count = int(np.clip(len(states) / STEPS_IN_A_BIN, 2, MOST_BINS))
+    bins = [np.array_split(np.argsort(column, kind="stable"), count) for column in states.T]
+
+    def means(values: np.ndarray, along: int) -> np.ndarray:
+        return np.array([values[members].mean() for members in bins[along]])
+
+    def axis(label: str, dimension: str) -> Axis:
+        return Axis(label, model.unit_of(Parameter(dimension)))
+
+    curves = {}
+    for k, name in enumerate(names[:MOST_VARIABLES]):
+        panels = {"drift": (f"{name}/time", drift[:, k], (steps / gaps)[:, k], "mean change")}
+        if model.noisy:
+            kicks = ((steps - drift * gaps) ** 2 / gaps)[:, k]
+            panels["diffusion"] = (f"{name}^2/time", spread[:, k], kicks, "mean square of the rest")
+        for what, (dimension, learned, seen, words) in panels.items():
+            along = int(np.argmax([means(learned, other).var() for other in range(len(names))]))
+            centre = means(seen, along)
+            reach = 2 * np.array(
+                [seen[members].std() / np.sqrt(len(members) / stride) for members in bins[along]]
+            )
+            label = f"drift of {name}" if what == "drift" else f"squared diffusion of {name}"
+            curves[f"{name} {what}"] = curve(
+                "learned",
+                f"The learned {label}, beside the MD's {words} per unit time over one fitted step.",
+                means(states[:, along], along),
+                (axis(names[along], names[along]), axis(label, dimension)),
+                {
+                    "md": Line("MD", centre, (centre - reach, centre + reach), "points"),
+                    "model": Line("model", means(learned, along)),
+                },
+            )
+    return curves
