@@ -2,7 +2,7 @@
 
     python benchmarks/breadth.py [--limit SECONDS] [WORD ...]
 
-Words choose among the fits and "readers". Each fit runs on one core, beside others, and its time includes
+Words choose among the fits and "readers". Each fit runs on one core, beside others, and its CPU time includes
 compilation. The runs of the large input are of unequal lengths.
 """
 
@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 import xarray as xr
@@ -79,9 +79,9 @@ def time_fit(name: str) -> None:
     """Print the seconds at each size, marked if the fit is no result."""
     fit, (kind, keys) = mdreduce.fit, FITS[name]
     for size in SIZES:
-        traces, began = simulate(kind, *size), perf_counter()
+        traces, began = simulate(kind, *size), process_time()
         problems = fit(traces, model=name.split(",")[0], observe=OBSERVED[kind], **keys).metrics["problems"]
-        print(f"{perf_counter() - began:.1f}{' (no result)' * bool(problems)}", flush=True)
+        print(f"{process_time() - began:.1f}{' (no result)' * bool(problems)}", flush=True)
 
 
 def fit_row(limit: float, name: str) -> list[str]:
@@ -123,14 +123,14 @@ def reader_rows() -> Iterator[list]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*", default=[""])
-    parser.add_argument("--limit", type=float, default=30, help="seconds for both sizes of one fit")
+    parser.add_argument("--limit", type=float, default=90, help="seconds for both sizes of one fit")
     options = parser.parse_args()
     chosen = [name for name in ("readers", *FITS) if any(word in name for word in options.words)]
     if "readers" in chosen:
         print_rows(["Reader", *(f"{rows:,} rows, ms" for rows in READ_ROWS), "MB/s"], reader_rows())
     with ThreadPoolExecutor(CORES) as pool:
         rows = pool.map(partial(fit_row, options.limit), [name for name in chosen if name in FITS])
-        print_rows(["Fit", *("{} × {:,} rows, s".format(*size) for size in SIZES)], rows)
+        print_rows(["Fit", *("{} × {:,} rows, CPU s".format(*size) for size in SIZES)], rows)
 
 
 if __name__ == "__main__":
