@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from mdreduce.results import Fit
 from mdreduce.validation.validate import validate
 
 Ensembles = xr.Dataset | Sequence[xr.Dataset] | Mapping[str, xr.Dataset]
-Verdicts = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
+Verdicts: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
 
 LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
 POOLING = {

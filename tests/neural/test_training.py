@@ -55,7 +55,9 @@ def test_the_likelihood_and_stride_follow_the_noise():
 def test_a_double_well_is_recovered_in_any_units_and_reloads(tmp_path):
     (time, x), metre, second = double_well(80, 1000), 1e-10, 1e-12
     data = traces(time * second, {"time": "s", "height": "m"}, height=(x + 500) * metre)
-    mdreduce.fit(data, model="neural_sde", observe="height", options={"steps": 500}).save(tmp_path)
+    mdreduce.fit(data, model="neural_sde", observe="height", options={"steps": 300, "size": 300}).save(
+        tmp_path
+    )
     fit, x = mdreduce.load_fit(tmp_path), x[:, ::20].ravel()
     learned = mdreduce.evaluate(fit, (x + 500) * metre)
     drift, diffusion = (
@@ -78,7 +80,7 @@ def test_noise_free_runs_are_predicted_from_their_first_row_and_keep_their_energ
         model="neural_metriplectic",
         observe=names,
         holdout="run_3",
-        options={"steps": 800, "size": 1000},
+        options={"steps": 600, "size": 800},
     )
     assert min(fit.metrics["holdout_r2"].values()) > 0.9
     path = fit.prediction[names].sel(run="run_3")

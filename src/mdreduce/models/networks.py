@@ -1,10 +1,8 @@
 """What the neural models share: small networks over the observed variables, scaled to be free of units."""
 
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,53 +14,11 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from mdreduce.config.section import Section
 from mdreduce.errors import InputError
+from mdreduce.models.perceptrons import Network
 from mdreduce.models.protocol import Model, Parameter, Values
 
 # Weights in all. Noise leaves less to learn, and makes each step of training and simulation cost more.
 SIZES = {True: 1500, False: 6000}
-# Far from the data, a network levels off to a straight line, so that no path escapes in a finite time.
-LARGEST_EXPONENT, FARTHEST = 8, 8
-
-
-class Network(eqx.Module):
-    """The sinh of a perceptron, for steep walls, plus a cubic in each input, which is quick to learn.
-
-    It computes in its weights' precision, and answers in its input's.
-    """
-
-    layers: list[eqx.nn.Linear]
-    direct: eqx.nn.Linear
-
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int, key: Array) -> None:
-        keys, sizes = jax.random.split(key, depth + 2), [inputs, *[width] * depth, outputs]
-        *hidden, last = (eqx.nn.Linear(*sizes[i : i + 2], key=keys[i]) for i in range(depth + 1))
-        self.layers = [*hidden, jax.tree.map(lambda array: 0.3 * array, last)]
-        self.direct = jax.tree.map(
-            lambda array: 0.1 * array, eqx.nn.Linear(3 * inputs, outputs, use_bias=False, key=keys[-1])
-        )
-
-    def __call__(self, z: Array) -> Array:
-        hidden = given = z.astype(self.direct.weight.dtype)
-        for layer in self.layers[:-1]:
-            hidden = jax.nn.silu(layer(hidden))
-        growth = jnp.exp(LARGEST_EXPONENT * jnp.tanh(self.layers[-1](hidden) / LARGEST_EXPONENT))
-        return ((growth - 1 / growth) / 2 + self.direct(powers(given))).astype(z.dtype)
-
-    def cubic_through(self, z: np.ndarray, targets: np.ndarray) -> "Network":
-        """With the perceptron constant and the cubic fitted to targets (rows, outputs) at z (rows, n)."""
-        terms = np.c_[powers(z, np), np.ones(len(z))]
-        products = np.einsum("ri,rj", terms, terms) + 1e-6 * len(z) * np.eye(terms.shape[1])
-        best = np.linalg.solve(products, np.einsum("ri,rj", terms, targets))
-        return eqx.tree_at(
-            lambda net: (net.direct.weight, net.layers[-1].bias, net.layers[-1].weight),
-            self,
-            (best[:-1].T, np.arcsinh(best[-1]), 0 * self.layers[-1].weight),
-        )
-
-
-def powers(z: Any, xp: ModuleType = jnp) -> Any:
-    near = z / xp.sqrt(1 + (z / FARTHEST) ** 2)
-    return xp.concatenate([z, near**2 / 2, near**3 / 3], axis=-1)
 
 
 class Scales(NamedTuple):
@@ -111,22 +67,22 @@ class NeuralModel(Model):
         self.observables = list(self.setting.observed)
         self.parameters = {f"initial_{name}": Parameter(name, role="initial") for name in self.observables}
 
-    def outputs(self) -> dict[str, int]:
-        """How many numbers each network gives."""
+    def networks(self) -> dict[str, tuple[type[Network], int]]:
+        """The kind of each network, and how many numbers it gives."""
         raise NotImplementedError
 
     def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:
         """Random networks and, if the variables are `measured` with noise, its size."""
-        inputs, depth, outputs = len(self.observables), self.options.depth, self.outputs()
+        inputs, depth, kinds = len(self.observables), self.options.depth, self.networks()
         widths = np.arange(4, 4096)
         sizes = sum(
-            (inputs + depth + (depth - 1) * widths + count) * widths + (3 * inputs + 1) * count
-            for count in outputs.values()
+            (inputs + depth + (depth - 1) * widths + count * kind.terms) * widths
+            for kind, count in kinds.values()
         )
         width = int(widths[np.abs(sizes - (self.options.size or SIZES[self.noisy])).argmin()])
         return ({"noise": jnp.zeros(inputs)} if measured else {}) | {
-            name: Network(inputs, count, width, depth, jax.random.fold_in(key, index))
-            for index, (name, count) in enumerate(outputs.items())
+            name: kind(inputs, count, width, depth, jax.random.fold_in(key, index))
+            for index, (name, (kind, count)) in enumerate(kinds.items())
         }
 
     def scaled(self, x: Array, p: Values) -> tuple[Array, Scales, dict[str, Any]]:
@@ -174,7 +130,7 @@ class NeuralModel(Model):
         """The inverse of `weights`."""
         self.noisy = bool(weights.attrs["noisy"])
         networks = {
-            name: ravel_pytree(blank)[1](weights[f"{name}_network"].to_numpy())
+            name: ravel_pytree(blank)[1](jnp.asarray(weights[f"{name}_network"].to_numpy()))
             for name, blank in self.untrained(jax.random.key(0), "noise_network" in weights).items()
         }
         self.learned = Learned(Scales(*(weights[name].to_numpy() for name in Scales._fields)), networks)

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from mdreduce.errors import InputError
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.models.networks import NeuralModel, Scales
+from mdreduce.models.perceptrons import Additive, NearlyConstant, NearlyLinear, Network, Steep
 from mdreduce.models.protocol import Values
 
 # M's factor is a diagonal plus this many full columns. That spans every M up to five variables, and keeps
@@ -24,14 +25,15 @@ LARGEST_LEAK = 0.1
 class NeuralSDE(NeuralModel):
     """The drift and the diffusion are networks over the observed variables."""
 
-    def outputs(self) -> dict[str, int]:
+    def networks(self) -> dict[str, tuple[type[Network], int]]:
         size = len(self.observables)
-        return {"drift": size} | ({"diffusion": size * (size + 1) // 2} if self.noisy else {})
+        diffusion = {"diffusion": (Network, size * (size + 1) // 2)} if self.noisy else {}
+        return {"drift": (Steep, size), **diffusion}
 
     def first_guess(self, states: np.ndarray, rates: np.ndarray) -> None:
         scales, networks = self.learned
         z = (states - scales.centre) / scales.spread
-        networks["drift"] = networks["drift"].cubic_through(z, rates / (scales.spread * scales.rate))
+        networks["drift"] = networks["drift"].through(z, rates / (scales.spread * scales.rate))
 
     def drift(self, t: Array, x: Array, p: Values) -> Array:
         z, scales, networks = self.scaled(x, p)
@@ -62,10 +64,15 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
                 "observe: one variable cannot move and keep its energy. Add the heat, or use neural_sde."
             )
 
-    def outputs(self) -> dict[str, int]:
+    def networks(self) -> dict[str, tuple[type[Network], int]]:
         size = len(self.observables)
-        friction = size * (1 + min(size - 1, FULL_COLUMNS))
-        return {"energy": 1, "entropy": 1, "poisson": size * (size - 1) // 2, "friction": friction}
+        # In a physicist's variables L is often constant and S linear, so the networks lean that way.
+        return {
+            "energy": (Additive, 1),
+            "entropy": (NearlyLinear, 1),
+            "poisson": (NearlyConstant, size * (size - 1) // 2),
+            "friction": (Network, size * (1 + min(size - 1, FULL_COLUMNS))),
+        }
 
     def energy(self, x: Array, p: Values) -> Array:
         z, _, networks = self.scaled(x, p)
@@ -93,9 +100,9 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
         both, _, networks = self.scaled(jnp.stack([early, late]), p)
         values, slopes = jax.vmap(jax.vmap(jax.value_and_grad(lambda z: networks[name](z)[0])))(both)
         log_slope = jnp.log(jnp.sum(slopes**2, axis=(0, 2)) / 2) / 2
-        return (values[1] - values[0]) / jnp.exp(
-            log_slope
-        ), log_slope.mean() ** 2 / 50 + log_slope.var() / 500
+        # The slope of E is a force, and must be free to vary.
+        cost = log_slope.mean() ** 2 / 50 + (name == "entropy") * log_slope.var() / 20
+        return (values[1] - values[0]) / jnp.exp(log_slope), cost
 
     def doubts(self, early: np.ndarray, late: np.ndarray) -> list[str]:
         leak = float(np.abs(jax.jit(lambda: self._rise("energy", {}, early, late)[0])()).mean())
@@ -124,6 +131,10 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
         vector = across(spread * vector)
         through_columns = jnp.sum(columns * jnp.sum(columns * vector[:, None], axis=0), axis=1)
         return spread * across(diagonal**2 * vector + through_columns)
+
+    def divergence(self, x: Array, p: Values) -> Array:
+        # Its slope in x is a small part of the drift's, and would take the networks' third derivatives.
+        return super().divergence(jax.lax.stop_gradient(x), p)
 
     def _friction(self, x: Array, p: Values) -> tuple:
         z, scales, networks = self.scaled(x, p)

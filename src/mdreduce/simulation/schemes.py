@@ -64,7 +64,7 @@ def runge_kutta(rate: Callable[[Array, Array], Array], x: Array, step: Array) ->
         slope = rate(weights[0] * step, x + weights[0] * step * carry[0])
         return (slope, carry[1] + weights[1] * slope), None
 
-    tableau = np.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], x.dtype)
+    tableau = jnp.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], x.dtype)
     return x + step * jax.lax.scan(stage, (jnp.zeros_like(x), jnp.zeros_like(x)), tableau)[0][1]
 
 

@@ -128,7 +128,7 @@ def _stepped(
     substeps: int,
 ) -> Array:
     scheme = {"euler": schemes.euler, "milstein": schemes.milstein}.get(method, schemes.split)
-    target = None if invariants is None else invariants(start)
+    target = jnp.zeros(0) if invariants is None else invariants(start)
 
     def row(walker: _Walker, span: tuple[Array, Array]) -> tuple[_Walker, Array]:
         end, gap = span

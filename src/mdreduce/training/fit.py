@@ -148,10 +148,10 @@ def _first_state(run: Trace, names: Sequence[str]) -> np.ndarray:
     return whole[0]
 
 
-def _cases(runs: Sequence[Trace], values: Table, cuts: np.ndarray) -> tuple[Cases, np.ndarray]:
+def _cases(runs: Sequence[Trace], values: Table, cuts: np.ndarray) -> tuple[Cases, list[int]]:
     """What the networks were not trained on, and the run that each case is in."""
     cuts = np.r_[cuts, np.full(len(runs) - len(cuts), -np.inf)]
-    index = np.flatnonzero(cuts < np.inf)
+    index = np.flatnonzero(cuts < np.inf).tolist()
     chosen = [runs[i] for i in index]
     spans = [(max(cuts[i], runs[i].time[0] + 0.1 * np.ptp(runs[i].time)), np.inf) for i in index]
     names = [run.name for run in chosen] if len(runs) > 1 else [f"block {len(BLOCK_EDGES) - 1}"]

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import ndtri, stdtrit
 
+from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.filter import Filter
 from mdreduce.likelihoods.moments import propagate
 from mdreduce.likelihoods.protocol import Prediction, Rows
@@ -90,7 +92,9 @@ class FromOneRow(Stochastic):
             lambda error, key: _from_first_row(self.model, p, rows._replace(values=rows.values + error), key)
         )(errors[:count], keys[1:])
         paths = jnp.where(jnp.isfinite(paths), paths, np.nan)
-        variance = jnp.nanvar(paths, axis=0, ddof=1) * (1 + 1 / count)
+        # Widened as by Student's t, so that the band holds 95% however few the paths.
+        widening = (1 + 1 / count) * (stdtrit(count - 1, UPPER) / ndtri(UPPER)) ** 2
+        variance = jnp.nanvar(paths, axis=0, ddof=1) * widening
         return Prediction(jnp.nanmean(paths, axis=0), variance + noise, paths[0] + errors[count:])
 
 

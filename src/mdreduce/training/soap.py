@@ -43,7 +43,7 @@ def scale_by_soap() -> optax.GradientTransformation:
             covariances = MEMORY * old.covariances[0] + g @ g.T, MEMORY * old.covariances[1] + g.T @ g
             matrices.append(_Matrix(momentum, squares, covariances, old.bases))
         matrices = jax.lax.cond(count % STEPS_ON_ONE_BASIS == 1, _rebased, list, matrices)
-        return tree.unflatten(steps), (count, matrices)
+        return jax.tree.unflatten(tree, steps), (count, matrices)
 
     return optax.GradientTransformation(start, update)
 

@@ -110,11 +110,9 @@ class Trainer:
             np.linalg.norm(each, axis=1) + 1e-12
             for each in (errors / (errors.mean(axis=0) + 1e-300), speeds / self.model.learned.scales.spread)
         ]
-        self.chances = sum(size / size.sum() for size in sizes) / 2
+        self.chances = np.mean([size / size.sum() for size in sizes], axis=0)
 
-    def descent(
-        self, cost: Callable[..., Array], steps: int
-    ) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def descent(self, cost: Callable[..., Any], steps: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """How to start, and to step, the weights with their running mean and the optimiser's state."""
         rate, rising = self.model.options.learning_rate, int(WARM_UP * steps) + 1
         schedule = optax.join_schedules(
