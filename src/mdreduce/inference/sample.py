@@ -12,6 +12,7 @@ import xarray as xr
 from jax import Array
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer.hmc import hmc
+from numpyro.infer.util import ParamInfo
 
 from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
@@ -24,6 +25,8 @@ from mdreduce.progress import progress_bar
 
 STEPS_PER_CALL = 25
 DEEPEST_TREE = 8
+# A short warm-up errs toward small steps: this gives an acceptance of about 0.85.
+TARGET_ACCEPTANCE = 0.7
 MOST_RESTARTS = 3
 
 
@@ -100,7 +103,7 @@ class _Sampler:
         self.dimension = len(problem.shared) + members * len(problem.own)
         self.one_clock = members > 1 and bool(np.all(times == times[0]))
         self._begin, self._step = hmc(potential_fn_gen=self._potential, algo="NUTS")
-        self._first_state, self._steps = compiled(self._start), compiled(self._scan)
+        self._first_state, self._steps = compiled(self._start, brief=True), compiled(self._scan)
 
     def _potential(self, cases: Case, mode: Array, whitening: Whitening) -> Callable[[Array], Array]:
         # What is common to all runs is not mapped over, so it is computed once.
@@ -119,12 +122,13 @@ class _Sampler:
 
         return cost
 
-    def _start(self, key: Array, z: Array, arguments: tuple) -> Any:
+    def _start(self, key: Array, start: ParamInfo, arguments: tuple) -> Any:
         return self._begin(
-            z,
+            start,
             self.settings.warmup,
             step_size=self.dimension**-0.25,
             adapt_mass_matrix=False,
+            target_accept_prob=TARGET_ACCEPTANCE,
             max_tree_depth=DEEPEST_TREE,
             model_args=arguments,
             rng_key=key,
@@ -154,12 +158,16 @@ class _Sampler:
                 cases = cases._replace(
                     rows=cases.rows._replace(time=cases.rows.time[0], gaps=cases.rows.gaps[0])
                 )
-            arguments = jax.device_put((cases, optimum.u[group], take(optimum.whitening, [group])))
+            fit, whitening = optimum.problem.subset(np.array([group])), take(optimum.whitening, [group])
+            arguments = jax.device_put((cases, optimum.u[group], whitening))
             for number in range(self.settings.chains):
                 random = np.random.default_rng([self.seed, group, number])
                 # Nearer than a draw would be: a flat direction's Hessian says little far away.
                 z = random.normal(size=self.dimension) / 2
-                state = self._first_state(random.integers(2**32, size=2, dtype=np.uint32), z, arguments)
+                # From the optimiser's gradient, which is compiled already.
+                cost, gradient = fit.evaluate(whitening.moved(fit, optimum.u[[group]], z[None]))
+                start = ParamInfo(z, cost[0], whitening.slope(fit, gradient)[0])
+                state = self._first_state(random.integers(2**32, size=2, dtype=np.uint32), start, arguments)
                 chains[group, number] = _Chain(self.problem, arguments, state, [])
         self.advance(list(chains.values()), max(self.settings.warmup, 1), "Warming up")
         return chains
