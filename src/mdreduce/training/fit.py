@@ -21,7 +21,7 @@ from mdreduce.results import INTERVAL, Fit
 from mdreduce.training.figures import field_curves, history_curve
 from mdreduce.training.likelihoods import STOCHASTIC, FromOneRow, Shooting
 from mdreduce.training.regime import find_regime
-from mdreduce.training.train import RECIPES, History, Trainer
+from mdreduce.training.train import History, Trainer, recipe_for
 from mdreduce.training.windows import FEWEST_RUNS_TO_SPARE, Pool, spare, thinned
 from mdreduce.validation.predict import Predicted, Predictor
 from mdreduce.validation.scores import BLOCK_EDGES, Cases, median_r2, score_cases
@@ -72,7 +72,7 @@ def fit_networks(model: NeuralModel, held_out: Sequence[Trace], settings: FitSet
     errors = "gaussian" if model.noisy or settings.errors == "gaussian" else "laplace"
     arguments = model, influence(model), regime.stride, regime.substeps
     likelihood = STOCHASTIC[kind](*arguments) if model.noisy else Shooting(*arguments, errors == "gaussian")
-    trainer = Trainer(model, likelihood, pool, RECIPES[kind], seed)
+    trainer = Trainer(model, likelihood, pool, recipe_for(kind, len(names)), seed)
     history = trainer.train()
 
     if isinstance(likelihood, FromOneRow):

@@ -30,11 +30,19 @@ RECIPES = {
     "trajectory": Recipe(2, 128, 6000, 0.01),
     "transition": Recipe(2, 512, 1500, 0.0),
     "euler": Recipe(2, 512, 1500, 0.0),
-    "filter": Recipe(10, 32, 1500, 0.0),
+    "filter": Recipe(10, 64, 1500, 0.0),
 }
 CHECKS, PATIENCE, AVERAGED_CHECKS = 40, 12, 2
 WARM_UP, GUIDED = 0.02, 0.15
-MOST_CHECKED_ROWS, MOST_RANKED, MOST_GUESSED_FROM = 30_000, 30_000, 1_000_000
+CHECKED_BATCHES, MOST_RANKED, MOST_GUESSED_FROM = 24, 30_000, 1_000_000
+MOST_THINNING = 8
+
+
+def recipe_for(likelihood: str, variables: int) -> Recipe:
+    """With noise, a window carries a covariance, so more variables get fewer windows."""
+    recipe = RECIPES[likelihood]
+    thinning = 1 if likelihood == "trajectory" else min(variables**1.5, MOST_THINNING)
+    return recipe._replace(batch=round(recipe.batch / thinning))
 
 
 class History(NamedTuple):
@@ -161,10 +169,10 @@ class Trainer:
         model.first_guess(pairs.values[:, 0], np.diff(pairs.values, axis=1)[:, 0] / pairs.gaps[:, 1:])
         # Single precision trains twice as fast. The model's own arithmetic stays double.
         networks = jax.tree.map(lambda array: np.asarray(array, "f4"), model.learned.networks)
-        noise_free, most = isinstance(self.likelihood, Shooting), MOST_CHECKED_ROWS // recipe.rows
+        noise_free, most = isinstance(self.likelihood, Shooting), CHECKED_BATCHES * recipe.batch
         spared = thinned(self.pool.starts(recipe.rows, stride, spared=True), most)
         overlap = max(1, stride * (recipe.rows - 1) / np.median(np.diff(spared, prepend=-1)))
-        seen = thinned(self.starts, min(len(spared), 8 * recipe.batch))
+        seen = thinned(self.starts, min(len(spared), 4 * recipe.batch))
 
         def cost(networks: Any, rows: Rows, later: Array) -> Array:
             guidance = model.guidance(self.values(networks), rows.values[:, 0], later, False)
