@@ -52,7 +52,10 @@ def field_curves(model: NeuralModel, pool: Pool, stride: int) -> dict[str, xr.Da
     def axis(label: str, dimension: str) -> Axis:
         return Axis(label, model.unit_of(Parameter(dimension)))
 
-    curves = {}
+    measured = (
+        " The MD's steps include the noise of observation; the model's do not." if model.noise(p) else ""
+    )
+    curves: dict[str, xr.Dataset] = {}
     for k, name in enumerate(names[:MOST_VARIABLES]):
         panels = {"drift": (f"{name}/time", drift[:, k], (steps / gaps)[:, k], "mean change")}
         if model.noisy:
@@ -64,10 +67,11 @@ def field_curves(model: NeuralModel, pool: Pool, stride: int) -> dict[str, xr.Da
             reach = 2 * np.array(
                 [seen[members].std() / np.sqrt(len(members) / stride) for members in bins[along]]
             )
-            label = f"drift of {name}" if what == "drift" else f"squared diffusion of {name}"
+            label = f"drift of {name}" if what == "drift" else f"diffusion² of {name}"
             curves[f"{name} {what}"] = curve(
                 "learned",
-                f"The learned {label}, beside the MD's {words} per unit time over one fitted step.",
+                f"The learned {label}, beside the MD's {words} per unit time over one fitted step."
+                + (measured if not curves else ""),
                 means(states[:, along], along),
                 (axis(names[along], names[along]), axis(label, dimension)),
                 {
