@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from mdreduce.inference.estimate import LEAST_SHARE_FITTED_ALONE, WIDEST_IDENTIFIED, Estimate
 
@@ -13,6 +14,9 @@ WORST_RHAT = 1.05
 FEWEST_EFFECTIVE_DRAWS = 100
 MOST_OVERCONFIDENCE = 2.0
 FEWEST_RUNS_FOR_SCATTER = 3
+MUCH_VAGUER = 3
+# A term with a free rate fits noise better than its count of parameters suggests.
+CHANCE_OF_AN_IDLE_TERM = 0.005
 
 
 class Finding(NamedTuple):
@@ -22,19 +26,24 @@ class Finding(NamedTuple):
 
 def overconfidence(runs: pd.DataFrame) -> dict[str, float]:
     """The scatter between runs over the median error that one run reports. 1 is honest."""
-    grouped = runs.dropna().groupby("parameter", sort=False)
-    ratios = grouped["estimate"].std() / grouped["sd"].median()
-    # Where one run cannot measure a parameter, the ratio says nothing.
-    enough = (grouped.size() >= FEWEST_RUNS_FOR_SCATTER) & (
-        grouped["sd"].median() < grouped["estimate"].median().abs()
-    )
-    return {str(name): float(ratio) for name, ratio in ratios[enough].items() if np.isfinite(ratio)}
+    ratios = {}
+    for name, each in runs.dropna().groupby("parameter", sort=False):
+        estimates, sd = each["estimate"].to_numpy(), each["sd"].to_numpy()
+        typical = np.median(sd)
+        # Where one run cannot measure a parameter, the ratio says nothing.
+        if len(each) >= FEWEST_RUNS_FOR_SCATTER and 0 < typical < abs(np.median(estimates)):
+            # A much shorter run says that it is vague, and is judged by its own error.
+            errors = np.where(sd > MUCH_VAGUER * typical, sd / typical, 1)
+            deviations = (estimates - np.average(estimates, weights=errors**-2.0)) / errors
+            ratios[str(name)] = float(np.sqrt(np.sum(deviations**2) / (len(each) - 1)) / typical)
+    return ratios
 
 
 def findings(found: Estimate, ratios: dict[str, float]) -> list[Finding]:
     return [
         *_convergence(found),
         *_identification(found),
+        *_idle_terms(found),
         *_priors(found),
         *_sampling(found),
         *_honesty(found, ratios),
@@ -75,6 +84,22 @@ def _identification(found: Estimate) -> Iterator[Finding]:
             )
 
 
+def _idle_terms(found: Estimate) -> Iterator[Finding]:
+    """In a sum of independent terms, one that could start at zero describes nothing."""
+    coordinates, optimum = found.objective.coordinates, found.optimum
+    if found.objective.likelihood.model.parts == 1:
+        return
+    variance = np.diagonal(optimum.whitening.covariance(optimum.problem), axis1=2, axis2=3)
+    squares = (optimum.u**2 / variance).reshape(found.u.shape)
+    for index, (name, spec) in enumerate(zip(coordinates.names, coordinates.specs, strict=True)):
+        signed = spec.role == "initial" and not spec.circular and coordinates.axes[index].lower == -np.inf
+        if signed and chdtrc(len(squares), squares[:, index].sum()) > CHANCE_OF_AN_IDLE_TERM:
+            yield Finding(
+                f"The term with {name} is not identified by the data: it could be zero. Use fewer terms.",
+                fatal=True,
+            )
+
+
 def _priors(found: Estimate) -> Iterator[Finding]:
     """A prior rules if it gives most of the precision, or holds the estimate far from the data's optimum."""
     coordinates, sd = found.objective.coordinates, found.laplace_sd
@@ -108,8 +133,8 @@ def _sampling(found: Estimate) -> Iterator[Finding]:
     remedy = "Raise `warmup` and `draws`, or simplify the model"
     if found.scheme == "scatter" and 0 < unmixed.mean() <= 1 - LEAST_SHARE_FITTED_ALONE:
         yield Finding(
-            f"The chains of {_listed(found, unmixed)} disagree, so their own intervals are not to be trusted. "
-            "The pooled one rests on the scatter between runs, and holds."
+            f"The chains of {_listed(found, unmixed)} disagree, so their own intervals are not to be "
+            "trusted. The pooled one rests on the scatter between runs, and holds."
         )
     elif unmixed.any():
         yield Finding(f"The chains did not converge (R-hat {checks['rhat_max']:.2f}). {remedy}.", fatal=True)

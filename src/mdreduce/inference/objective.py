@@ -87,7 +87,10 @@ class Objective:
     ) -> "Problem":
         """Each run as a fit of its own. A prior on what `among` runs have in common counts once in all."""
         runs, size = len(rows.time), len(self.coordinates.names)
-        weight = np.where(per_run, 1, 1 / among) * self.coordinates.mask(list(self.coordinates.priors))
+        priors = self.coordinates.priors
+        # One that only keeps a parameter within bounds is whole in each run: its root would reach far below.
+        whole = per_run | self.coordinates.mask([name for name in priors if not priors[name].text])
+        weight = np.where(whole, 1, 1 / among) * self.coordinates.mask(list(priors))
         cases = self._cases(rows, starts, weight, 1 - weight)
         return Problem(self, cases, np.arange(runs)[:, None], np.arange(size), np.arange(0))
 

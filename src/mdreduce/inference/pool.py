@@ -9,6 +9,7 @@ from mdreduce.inference.coordinates import Coordinates
 from mdreduce.inference.optimise import Optimum
 
 UPPER = 0.975
+FEWEST_FREE = 4
 
 
 class Apart(NamedTuple):
@@ -49,6 +50,7 @@ def _small_sample(optimum: Optimum) -> tuple[np.ndarray, np.ndarray]:
     of_model = np.array([name not in likelihood.own for name in likelihood.free])
     fitted = of_model[problem.shared].sum() + of_model[problem.own].sum() * problem.members.shape[1]
     count = problem.cases.rows.present.sum(axis=(1, 2))[problem.members].sum(axis=1)
+    count = np.clip(count / likelihood.correlated_rows, np.minimum(count, fitted + FEWEST_FREE), None)
     freedom = np.maximum(count - fitted, 1)
     return freedom, count / freedom
 
@@ -91,8 +93,13 @@ def from_scatter(coordinates: Coordinates, apart: Apart) -> Pooled:
 
 
 def _between_runs(values: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """The variance of the random effect: what the scatter holds beyond the runs' own errors."""
-    return np.maximum(values.var(axis=0, ddof=1) - variance.mean(axis=0), 0)
+    """The variance of the random effect, by DerSimonian and Laird, so that a vague run has little say."""
+    weights = 1 / variance
+    total = weights.sum(axis=0)
+    shares = weights / total
+    squares = np.sum(shares * (values - np.sum(shares * values, axis=0)) ** 2, axis=0)
+    excess = np.maximum(squares - (len(values) - 1) / total, 0)
+    return excess / np.maximum(1 - np.sum(shares**2, axis=0), 1e-12)
 
 
 def _at_least(covariance: np.ndarray, within: np.ndarray, freedom: int) -> np.ndarray:

@@ -17,12 +17,15 @@ from mdreduce.likelihoods.transition import Euler, Transition
 from mdreduce.models.influence import Influence
 from mdreduce.models.influence import influence as find_influence
 from mdreduce.models.protocol import Model
-from mdreduce.models.setting import Trace
+from mdreduce.models.setting import Setting, Trace
+from mdreduce.series import autocorrelation
 
 # A Runge–Kutta step is at most this share of the fastest time scale.
 LONGEST_SUBSTEP, MOST_SUBSTEPS = 0.5, 32
 STARTS_TRIED = 2
 MOST_ANSWERS = 2
+# Below this, a sum over rows overstates the integral of an exponential correlation by over a tenth.
+LEAST_CORRELATION = 0.3
 
 
 def draft_stochastic(
@@ -52,9 +55,9 @@ def plan_stochastic(model: Model, influence: Influence, settings: FitSettings, k
         likelihood = draft_stochastic(model, influence, settings, kind, structure.stride)
         starts = as_table([_complete(likelihood, structure.start, run) for run in runs])
         methods = f"{structure.methods} {_methods(likelihood, kind)}"
-        return Plan(
-            likelihood, starts, {**choices, "stride": structure.stride}, methods, curves=structure.curves
-        )
+        problems, likelihood.warnings = _too_sparse(model.setting)
+        choices["stride"] = structure.stride
+        return Plan(likelihood, starts, choices, methods, problems, structure.curves)
 
     draft = draft_stochastic(model, influence, settings, kind)
     candidates = [_complete(draft, guess, runs[0]) for guess in model.guess(runs[0])]
@@ -104,6 +107,19 @@ def _stride_warnings(rungs: Sequence[Rung], used: Rung, answer: str, kind: str) 
     return [
         f"The fit changes with the stride: {answer} goes from {values[0]:.3g} to {values[-1]:.3g}. {cause}"
     ]
+
+
+def _too_sparse(setting: Setting) -> tuple[list[str], list[str]]:
+    """The problems and the warnings of rows that lie too far apart to show a correlation."""
+    columns = [run.series(setting.observed[0])[1] for run in setting.sample]
+    count, lags = sum(map(len, columns)), min(10, *map(len, columns))
+    strongest = np.abs(sum(autocorrelation(v - v.mean())[1:lags] * len(v) for v in columns) / count).max()
+    remedy = "Save them more often."
+    if strongest < min(4 / np.sqrt(count), LEAST_CORRELATION):
+        return [f"The dynamics are not identified by the data, whose rows are uncorrelated. {remedy}"], []
+    if strongest < LEAST_CORRELATION:
+        return [], [f"The rows are barely correlated, so the fit misses what happens between them. {remedy}"]
+    return [], []
 
 
 def _check_data(model: Model, kind: str) -> None:

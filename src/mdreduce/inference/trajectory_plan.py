@@ -36,6 +36,10 @@ ROWS_THAT_CHOOSE = 20_000
 MOST_THERMAL_ROWS = 10_000
 # The best of many frequencies explains about 2·log(rows) noise variances by chance.
 LEAST_SIGNAL = 20
+# Residuals under this share of the data's spread are rounding, not noise.
+EXACT = 1e-5
+# In kT. One mode in equilibrium gives 0.7.
+LEAST_THERMAL_SCATTER = 0.5
 
 
 def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -> Plan:
@@ -53,11 +57,26 @@ def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -
         )
     residuals = _residuals(squares, starts)
     named = {*model.setting.constants, *settings.start, *settings.priors, *(settings.per_run or ())}
-    if (settings.errors, errors, settings.kernel) == ("auto", "gp", []) and named <= set(model.parameters):
-        kernels = _choose_kernels(squares, residuals)
-        errors = "gp" if kernels else "gaussian"
+    if (settings.errors, settings.kernel) == ("auto", []) and named <= set(model.parameters):
+        if all(_scatter(residuals, name) < EXACT * model.setting.sizes[name] for name in squares.observed):
+            errors, kernels = "gaussian", ()
+        elif errors == "gp":
+            kernels = _choose_kernels(squares, residuals)
+            errors = "gp" if kernels else "gaussian"
+    warnings = []
+    if errors == "thermal" and _too_quiet(squares, residuals, starts):
+        model.known.remove("kT")
+        starts["kT"] = np.full(len(runs), _scatter(residuals, "energy"))
+        warnings.append(
+            "The energy scatters less than any thermal motion at the runs' temperature would, as an average "
+            "or an energy per atom does. So kT was fitted."
+        )
     stride = settings.stride or (_thermal_stride(squares, residuals) if errors == "thermal" else 1)
     likelihood = _likelihood(model, influence, errors, kernels, stride)
+    likelihood.warnings = [*warnings, *_shared_scatter(likelihood)]
+    if errors in ("gp", "copula"):
+        columns = [run.series(name)[1] for run in _spread_over(residuals) for name in squares.observed]
+        likelihood.correlated_rows = float(np.median([correlated_rows(v[::stride]) for v in columns]))
     starts |= as_table([_error_guess(likelihood, residual) for residual in residuals])
     choices = {"likelihood": "trajectory", "errors": errors, "kernel": list(kernels), "stride": stride}
     return Plan(
@@ -112,6 +131,31 @@ def _residuals(squares: LeastSquares, starts: Table) -> list[Trace]:
     return [
         Trace(run.name, time, dict(zip(squares.observed, columns.T, strict=True))).observed(squares.observed)
         for run, time, columns in zip(runs, rows.time, found, strict=True)
+    ]
+
+
+def _scatter(residuals: list[Trace], variable: str) -> float:
+    return float(np.median([run.series(variable)[1].std() for run in residuals]))
+
+
+def _too_quiet(squares: LeastSquares, residuals: list[Trace], starts: Table) -> bool:
+    """Whether an observed energy refutes the kT that the runs' temperature gives."""
+    model = squares.model
+    return (
+        "energy" in squares.observed
+        and "kT" in (squares.influence.diffusion or ())
+        and "kT" in model.known - set(model.constants) - squares.path_needs
+        and 0 < _scatter(residuals, "energy") < LEAST_THERMAL_SCATTER * np.median(starts["kT"])
+    )
+
+
+def _shared_scatter(likelihood: Trajectory) -> list[str]:
+    return [
+        f"{name} only sets the noise's size, and shares that with the error terms, so it may be too low. "
+        "To measure it, fit the model as an SDE, with likelihood: transition or filter."
+        for name in likelihood.free
+        if name in (likelihood.influence.diffusion or set()) - likelihood.path_needs
+        and likelihood.parameters[name].role == "dynamics"
     ]
 
 

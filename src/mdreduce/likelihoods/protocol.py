@@ -69,6 +69,8 @@ class Likelihood(ABC):
     """Whether the noise drives the state, so that each row is predicted from those before it."""
     warnings: Sequence[str] = ()
     """What its plan found to distrust."""
+    correlated_rows = 1.0
+    """How many of its rows are worth one, in measuring the size of the errors."""
 
     def __init__(
         self,

@@ -21,6 +21,7 @@ from mdreduce.models.protocol import Model, Values
 
 SUBSTEPS = 4
 DOUBLINGS_IN_A_SUBSTEP = 8
+LONGEST_SHORT_GAP = 30
 # A block of n states has n(n + 1)/2 products. Beyond this, stationary errors absorb their small covariance.
 LARGEST_BLOCK_WITH_PRODUCTS = 4
 
@@ -44,7 +45,9 @@ def linearise(
 ) -> Linearised:
     """The observables are expanded `about` the states (N, n), which are by default the solution for p."""
 
-    doublings = DOUBLINGS if model.linear or model.stiff else DOUBLINGS_IN_A_SUBSTEP
+    setting = model.setting
+    late = max(run.time[0] for run in setting.runs) > LONGEST_SHORT_GAP * setting.spacing
+    doublings = DOUBLINGS if model.linear or model.stiff or late else DOUBLINGS_IN_A_SUBSTEP
 
     def step(t: Array, x: Array, gap: Array) -> tuple[Array, Array]:
         kick = jnp.asarray(model.diffusion(t, x, p))

@@ -14,9 +14,10 @@ from pydantic import Field, PositiveInt
 
 from mdreduce.config.section import Section
 from mdreduce.errors import InputError
+from mdreduce.models.epoch import Epoch
 from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
 from mdreduce.models.protocol import Parameter, Values
-from mdreduce.models.ringing import Ringing, find_lines, fit_ringing
+from mdreduce.models.ringing import Ringing, find_lines, find_ringing, fit_ringing
 from mdreduce.models.setting import Setting, Trace
 
 MOST_MODES = 5
@@ -63,6 +64,11 @@ class Chain(Modes):
                 "options: to fit both energy and velocity, give probe, the element whose velocity it is."
             )
         self.variable = "energy" if "energy" in self.setting.observed else "velocity"
+        squared = self.variable == "energy"
+        self.epoch = Epoch.of(
+            self.setting, lambda run: 2 * find_ringing(*run.series(self.variable), squared)[0].decay_rate
+        )
+        self.convention += self.epoch.note
         self.modes, self.lines = self._excited_modes()
         self.parts = len(self.modes)
         self.scale_known = bool(probe) and "mass" in self.setting.constants
@@ -90,7 +96,7 @@ class Chain(Modes):
         allowed = given or list(range(1, (self.options.elements + 1) // 2))
         ratios = self._wavenumbers(allowed, 1) / self._wavenumbers(allowed[:1], 1)
         seen: dict[int, list[Ringing]] = {}
-        for run in runs:
+        for run in map(self.epoch.shifted, runs):
             squared = self.variable == "energy"
             least = EXCITED * np.nan_to_num(run.kT) * squared
             lines = find_lines(*run.series(self.variable), squared, least, min(MOST_MODES, len(allowed)))
@@ -124,7 +130,8 @@ class Chain(Modes):
         return self.solve(jnp.zeros(1), p)[0]
 
     def solve(self, time: Array, p: Values) -> Array:
-        return jnp.stack(self._free_motion(time[:, None], p), axis=-1).reshape(len(time), -1)
+        states = self._free_motion(self.epoch.since(time)[:, None], p)
+        return jnp.stack(states, axis=-1).reshape(len(time), -1)
 
     def drift(self, t: Array, x: Array, p: Values) -> Array:
         omega, decay = self._rates(p)
@@ -146,7 +153,7 @@ class Chain(Modes):
         return {"velocity": self.other_modes(p, 2 * jnp.sum(self._each(p, "shape") ** 2) / p["mass"])}
 
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
-        constants = self.constants
+        constants, run = self.constants, self.epoch.shifted(run)
         squared = self._wavenumbers(list(self.lines), constants["length"]) ** 2
         omega, decay = np.array([line[:2] for line in self.lines.values()]).T
         speeds = (omega**2 + decay**2) / squared
@@ -174,7 +181,7 @@ class Chain(Modes):
     def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
         if variable != "velocity":
             return p, ""
-        time, measured = first_period(run, variable, self._rates(p, np)[0][0])
+        time, measured = first_period(self.epoch.shifted(run), variable, self._rates(p, np)[0][0])
         waves = self._free_motion(time[:, None], p, np)[0]
         if self.options.probe:
             choices = np.array(list(product((1, -1), repeat=len(self.modes)))) * self._each(p, "shape", np)

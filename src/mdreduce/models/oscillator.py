@@ -12,13 +12,16 @@ from pydantic import PositiveFloat
 
 from mdreduce.config.section import Section
 from mdreduce.errors import InputError
+from mdreduce.models.epoch import Epoch
 from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
 from mdreduce.models.position import position_scale
 from mdreduce.models.protocol import Parameter, Values
-from mdreduce.models.ringing import find_ringing
+from mdreduce.models.ringing import Ringing, find_ringing
 from mdreduce.models.setting import Trace
 
 ROWS_FOR_GUESS = 20_000
+# Of a velocity's spread. A mode has no mean velocity, so more than this is the whole system's drift.
+LARGEST_MEAN = 0.05
 
 
 class Oscillator(Modes):
@@ -69,10 +72,34 @@ class Oscillator(Modes):
                 "position_scale": position_scale(self.setting),
                 "position_noise": Parameter("position", minimum=0, role="background"),
             }
+        elif "velocity" in self.setting.observed and self._drifts():
+            parameters["velocity_offset"] = Parameter("velocity", start=0, role="initial")
         self.parameters = parameters
         self.derived = {"quality_factor": Parameter("1", minimum=0)}
         extras = [name for name in ("damping_slope", "cubic_stiffness") if name in parameters]
         self.headline = ["decay_rate", *extras, "omega", "quality_factor"]
+        self.epoch = Epoch.of(self.setting, lambda run: 2 * self._ringing(run)[0].decay_rate)
+        self.convention += self.epoch.note
+
+    def _drifts(self) -> bool:
+        halves = [np.array_split(run.series("velocity")[1], 2)[1] for run in self.setting.sample]
+        return (
+            np.median([abs(half.mean()) for half in halves]) > LARGEST_MEAN * self.setting.sizes["velocity"]
+        )
+
+    @property
+    def _source(self) -> str:
+        """The observed variable that shows the motion best."""
+        observed = self.setting.observed
+        return next((name for name in ("velocity", "position", "energy") if name in observed), observed[0])
+
+    def _series(self, run: Trace) -> tuple[np.ndarray, np.ndarray]:
+        rows = slice(ROWS_FOR_GUESS if self.setting.stochastic else None)
+        time, values = run.series(self._source)
+        return time[rows], values[rows]
+
+    def _ringing(self, run: Trace) -> list[Ringing]:
+        return find_ringing(*self._series(run), squared=self._source == "energy")
 
     def _steady_rate(self, p: Values) -> Any:
         """The part of the decay rate that does not change during a run."""
@@ -107,12 +134,13 @@ class Oscillator(Modes):
         return jnp.array([[kick], [0.0]])
 
     def solve(self, time: Array, p: Values) -> Array:
+        time = self.epoch.since(time)
         return self._free_motion(time, p) if self.linear else super().solve(time, p)
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
         seen = {
             "energy": p["mass"] * x[0] ** 2 / 2 + p["floor"],
-            "velocity": p["shape"] * x[0],
+            "velocity": p["shape"] * x[0] + p.get("velocity_offset", 0),
             "position": 0.0,
         }
         if "position_scale" in self.parameters:
@@ -131,13 +159,11 @@ class Oscillator(Modes):
 
     def guess(self, run: Trace) -> Sequence[Mapping[str, float]]:
         observed, constants = self.setting.observed, self.constants
-        source = next(name for name in ("velocity", "position", "energy") if name in observed)
+        run, source = self.epoch.shifted(run), self._source
         from_energy = source == "energy"
-        time, values = (
-            part[:ROWS_FOR_GUESS] if self.setting.stochastic else part for part in run.series(source)
-        )
+        _, values = self._series(run)
         guesses = []
-        for ringing in find_ringing(time, values, squared=from_energy):
+        for ringing in self._ringing(run):
             guess = {"omega": ringing.omega, "decay_rate": ringing.decay_rate, "phase": ringing.phase}
             if from_energy:
                 guess |= {"amplitude": np.sqrt(2 * ringing.size / constants["mass"]), "floor": ringing.floor}
@@ -150,6 +176,8 @@ class Oscillator(Modes):
                 guess["phase"] += np.pi * (gain < 0)
                 if self.setting.stochastic:
                     guess |= self._thermal_guess(run, values[len(values) // 2 :].var() / gain**2)
+            if "velocity_offset" in self.parameters:
+                guess["velocity_offset"] = ringing.floor
             if "position" in observed:
                 position = run.series("position")[1]
                 guess["position_offset"] = position.mean()
@@ -177,7 +205,7 @@ class Oscillator(Modes):
     def align(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
         if variable not in ("velocity", "position"):
             return p, ""
-        time, measured = first_period(run, variable, p["omega"])
+        time, measured = first_period(self.epoch.shifted(run), variable, p["omega"])
         v, w = free_motion(time, p["omega"], self._steady_rate(p), p["amplitude"], p["phase"], np)
         if variable == "position":
             length, offset = np.polyfit(w, measured, 1)

@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 from pydantic import Field
 
 from mdreduce.config.section import Section
+from mdreduce.models.epoch import Epoch
 from mdreduce.models.protocol import Model, Parameter, Values
-from mdreduce.models.setting import Trace
+from mdreduce.models.setting import Setting, Trace
 
 MOST_ROWS_TO_GUESS_FROM = 1000
 
@@ -26,6 +27,14 @@ class Relaxation(Model):
     class Options(Section):
         terms: Annotated[int, Field(ge=1, le=6)] = 1
         stretched: bool = False
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.epoch = Epoch()
+        # A stretched decay has a different shape from each origin, and a given amplitude is one at zero.
+        if self.linear and not {*setting.constants, *setting.start} & set(self.amplitudes):
+            self.epoch = Epoch.of(self.setting, lambda run: self.guess(run)[0]["rate_1"])
+            self.convention += self.epoch.note
 
     def prepare(self) -> None:
         terms = range(1, self.options.terms + 1)
@@ -56,7 +65,7 @@ class Relaxation(Model):
         return -self._exponents(jnp.ones(()), p) * x
 
     def solve(self, time: Array, p: Values) -> Array:
-        return self.initial(p) * jnp.exp(-self._exponents(time, p))
+        return self.initial(p) * jnp.exp(-self._exponents(self.epoch.since(time), p))
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
         return {"value": p["floor"] + jnp.sum(x)}
@@ -65,7 +74,7 @@ class Relaxation(Model):
         """The best rates of a coarse grid, refined with the amplitudes solved for at each step."""
         from scipy.optimize import least_squares
 
-        time, values = run.series("value")
+        time, values = self.epoch.shifted(run).series("value")
         # Dense at the start, where the fast terms are.
         rows = np.unique(
             (np.linspace(0, 1, MOST_ROWS_TO_GUESS_FROM) ** 2 * (len(time) - 1)).round().astype(int)

@@ -157,7 +157,7 @@ class ThermalOscillator(Metriplectic):
         if self.sees_bath:
             time, measured = run.series(BATH)
             for guess in guesses:
-                terms = np.c_[np.ones_like(time), _mean_heat(time, guess)]
+                terms = np.c_[np.ones_like(time), _mean_heat(self.mode.epoch.since(time, np), guess)]
                 sizes = np.abs(terms).max(axis=0) + 1e-300
                 start, warming = np.linalg.lstsq(terms / sizes, measured)[0] / sizes
                 guess["starting_temperature"] = start
@@ -169,7 +169,8 @@ class ThermalOscillator(Metriplectic):
             return self.mode.align(p, run, variable)
         time, measured = first_period(run, BATH, p["omega"])
         note = "The starting value comes from the first period of each trace; the rest is predicted."
-        return {**p, "starting_temperature": np.mean(measured - self._warming(p) * _mean_heat(time, p))}, note
+        heat = _mean_heat(self.mode.epoch.since(time, np), p)
+        return {**p, "starting_temperature": np.mean(measured - self._warming(p) * heat)}, note
 
     def measured_balance(self, runs: Sequence[Trace], time: np.ndarray, near: Array, p: Values) -> Balance:
         """From means over a period, in which the wave's energy is half kinetic."""
