@@ -1,5 +1,7 @@
 """Dynamics learned by networks: freely, or with the structure of thermodynamics built in."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,7 +82,12 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
 
     def entropy(self, x: Array, p: Values) -> Array:
         z, scales, networks = self.scaled(x, p)
-        return DAMPING * scales.rate.max() / self._kick(scales) ** 2 * networks["entropy"](z)[0]
+        steepness = 1 + 20 * networks["steepness"][0].astype(float) if self.noisy else 1
+        return steepness * DAMPING * scales.rate.max() / self._kick(scales) ** 2 * networks["entropy"](z)[0]
+
+    def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:
+        # The noise fixes M, so S needs a quick factor that may change sign. L would vanish with the network.
+        return super().untrained(key, measured) | ({"steepness": jnp.zeros(1)} if self.noisy else {})
 
     def _kick(self, scales: Scales) -> Array:
         """The size of M's factor. The noise sets it, and then the weaker the noise, the steeper is S."""
