@@ -31,9 +31,10 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for name, fit in fits.items():
         rate, row = fit["decay_rate"], scores.loc[name]
+        unscreened = fit.metrics["unscreened"]["decay_rate"]["estimate"]
         print(
-            f"| {name} | {rate.estimate:.4f} ({rate.lower:.4f} to {rate.upper:.4f}) | {row.overconfidence:.1f} "
-            f"| {row.score:.3f} | {row.velocity_r2:.2f} | {fit.metrics['unscreened']['decay_rate']['estimate']:.3f} |"
+            f"| {name} | {rate.estimate:.4f} ({rate.lower:.4f} to {rate.upper:.4f}) "
+            f"| {row.overconfidence:.1f} | {row.score:.3f} | {row.velocity_r2:.2f} | {unscreened:.3f} |"
         )
 
 

@@ -39,7 +39,7 @@ POOLING = {
     "jackknife": "The {runs} runs were fitted in one likelihood, and the interval comes from a "
     "jackknife over runs.",
     "shared": "The {runs} runs were fitted in one likelihood, which gives the interval.",
-    "single": "There is one run, so the interval comes from its likelihood alone.",
+    "single": "There is one run, so the interval comes from it alone.",
 }
 METHODS = {
     "map": "The posterior mode was found by L-BFGS, and its covariance by Laplace's approximation.",
@@ -159,17 +159,20 @@ def _fit_parameters(
         **(found.draws.diagnostics if found.draws else {}),
     }
     scheme = found.scheme if len(found.u) > 1 else "single"
+    how = f"{METHODS[settings.method]} {POOLING[scheme]}".format(runs=len(found.u), **dict(settings))
     description = {
         "headline": [name for name in checks.headline(found) if name in summary.pooled_names],
         "fitted": list(plan.likelihood.free),
         **plan.choices,
         "method": settings.method,
         "pooling": settings.pooling,
-        "methods": " ".join([plan.methods, METHODS[settings.method], POOLING[scheme]]).format(
-            runs=len(found.u), **dict(settings)
-        ),
+        "methods": f"{plan.methods} {how}",
         "notes": {name: note for name, note in validation.notes.items() if note},
-        "priors": {name: belief.text for name, belief in found.objective.coordinates.priors.items()},
+        "priors": {
+            name: found.objective.coordinates.priors[name].text
+            for name in settings.priors
+            if settings.method != "mle"
+        },
     }
     groups = {"posterior": posterior}
     groups |= {"prior": summary.prior(seed)} if description["priors"] else {}
@@ -214,7 +217,8 @@ def _replicated(found: Estimate) -> list[str]:
         for name, spec in zip(coordinates.names, coordinates.specs, strict=True)
         if spec.role == "dynamics"
     ]
-    return [*alike, *found.objective.likelihood.model.derived]
+    derived = found.objective.likelihood.model.derived
+    return [*alike, *(name for name, spec in derived.items() if spec.role == "dynamics")]
 
 
 def _unscreened(found: Estimate, summary: Summary, selection: Selection) -> dict[str, Any]:

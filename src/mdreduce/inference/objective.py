@@ -55,8 +55,8 @@ class Objective:
         self.coordinates = Coordinates(likelihood, starts, priors)
         vagueness = np.array([spec.vagueness for spec in self.coordinates.specs])
         self._precision = self.coordinates.mask(regularised) / vagueness**2
-        self.shape = rows.time.shape
-        self.gradient = Batched(jax.value_and_grad(self.cost, 1), *self.shape, calls=100)
+        self.shape = runs, length = rows.time.shape
+        self.gradient = Batched(jax.value_and_grad(self.cost, 1), runs, length, calls=100)
         self.anchor = Batched(
             lambda case, u, nearest: likelihood.anchor(
                 self.values(case, u), self.values(case, nearest), case.rows

@@ -102,7 +102,8 @@ def _units(runs: list[Run]) -> dict[str, str]:
     units = {name: attrs.get("units", "") for run in runs for name, attrs in run.attrs.items()}
     style = UNIT_STYLES.get(runs[0].unit_style)
     implied = {"energy": style.energy, "velocity": style.velocity, "position": style.length} if style else {}
-    implied |= {"energy": units[name] for name in ENERGIES if units.get(name)}
+    if energy := next((units[name] for name in ENERGIES if units.get(name)), ""):
+        implied["energy"] = energy
     return implied | units
 
 

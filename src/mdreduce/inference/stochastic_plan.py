@@ -46,10 +46,8 @@ def plan_stochastic(model: Model, influence: Influence, settings: FitSettings, k
         model.adopt(structure.options)
         influence = find_influence(model)
     model.linear = influence.linear
-    runs, choices = (
-        model.setting.runs,
-        {"likelihood": kind, "kernel": [], "options": dict(model.setting.options)},
-    )
+    runs = model.setting.runs
+    choices: dict[str, object] = {"likelihood": kind, "kernel": [], "options": dict(model.setting.options)}
     choices["errors"] = "student_t" if settings.errors == "student_t" else "gaussian"
     if structure is not None:
         likelihood = draft_stochastic(model, influence, settings, kind, structure.stride)

@@ -104,8 +104,8 @@ class Thermal(Trajectory):
     The observables are expanded about the run's least-squares path, which is the nearest to its true one.
     Expanded about the path being fitted, they would seem to say more about it than they do.
 
-    A strong wave pumps its harmonics, and their energy would pass for the wave's own. So the stationary errors
-    of an energy may grow with the state's excitation.
+    A strong wave pumps its harmonics, and their energy would pass for the wave's own. So the stationary
+    errors of an energy may grow with the state's excitation.
     """
 
     anchored = True

@@ -31,7 +31,7 @@ def thermodynamic_curves(
     chosen = np.flatnonzero([run.time[-1] >= time[-1] for run in runs])
     chosen = chosen[:: -(-len(chosen) // MOST_RUNS)]
     p = {name: np.asarray(values[name])[chosen] for name in model.parameters}
-    runs = [runs[index] for index in chosen]
+    runs = [runs[index] for index in chosen.tolist()]
     if model.setting.stochastic:  # whose likelihoods fit no initial state
         guesses = [model.complete(model.guess(run)[0], run) for run in runs]
         initial = [name for name, spec in model.parameters.items() if spec.role == "initial"]
