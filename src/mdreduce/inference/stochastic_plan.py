@@ -54,8 +54,8 @@ def plan_stochastic(model: Model, influence: Influence, settings: FitSettings, k
         starts = as_table([_complete(likelihood, structure.start, run) for run in runs])
         methods = f"{structure.methods} {_methods(likelihood, kind)}"
         problems, likelihood.warnings = _too_sparse(model.setting)
-        choices["stride"] = structure.stride
-        return Plan(likelihood, starts, choices, methods, problems, structure.curves)
+        made = {**choices, "stride": structure.stride}
+        return Plan(likelihood, starts, made, methods, problems, structure.curves)
 
     draft = draft_stochastic(model, influence, settings, kind)
     candidates = [_complete(draft, guess, runs[0]) for guess in model.guess(runs[0])]
