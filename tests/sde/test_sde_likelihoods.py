@@ -64,6 +64,7 @@ def test_both_filters_match_the_dense_gaussian_with_noise_and_gaps(linear):
         "decay_rate": 0.1,
         "velocity_noise": 0.3,
         "amplitude": 0.0,
+        "velocity_offset": 0.0,
     }
     natural = np.hypot(1, 0.1)
     expected = dense_nll(np.array([[-0.2, -natural], [natural, 0]]), 1, EVEN, values, 0.09)

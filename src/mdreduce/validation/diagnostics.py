@@ -49,6 +49,8 @@ def residual_curves(
     name: str, whitened: list[np.ndarray], predicted: list[Predicted], stride: int
 ) -> dict[str, xr.Dataset]:
     scores = np.concatenate(whitened)
+    if not len(scores):
+        return {}
     lags = min(60, max(2, max(map(len, whitened)) // 2))
     raw = [(run.md - run.mean)[np.isfinite(run.md)][::stride] for run in predicted[:MOST_RUNS]]
     chance = ndtri(0.975) / np.sqrt(len(scores))
