@@ -23,6 +23,12 @@ if "xla_backend_extra_options" not in os.environ.get("XLA_FLAGS", ""):
         f"--xla_backend_extra_options={_BACKEND} {os.environ.get('XLA_FLAGS', '')}".strip()
     )
 
+# A batched LAPACK call waits on XLA's pool from inside it. With as many such calls under way as the pool has
+# threads, they would wait for ever, so the pool gets one more than we use.
+THREADS = int(os.environ.get("PJRT_NPROC", 0)) or os.cpu_count() or 1
+if THREADS > 1:
+    os.environ["PJRT_NPROC"] = str(THREADS + 1)
+
 jax.config.update("jax_enable_x64", True)
 
 _CPU_OPTIONS = {

@@ -1,6 +1,5 @@
 """Apply one compiled function to any number of runs, with the same result on any number of cores."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mdreduce.compilation import compiled
+from mdreduce.compilation import THREADS, compiled
 
 WIDEST_BATCH = 8
 MOST_ROWS_IN_A_BATCH = 2**17
@@ -18,7 +17,7 @@ MOST_BRIEF_ROWS = 2_000_000
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(int(os.environ.get("PJRT_NPROC", 0)) or os.cpu_count())
+    return ThreadPoolExecutor(THREADS)
 
 
 def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

@@ -18,6 +18,7 @@ from mdreduce.likelihoods.protocol import Prediction, Rows
 from mdreduce.likelihoods.statespace import StateSpace, combine
 from mdreduce.models.linear import DOUBLINGS, discretise, times
 from mdreduce.models.protocol import Model, Values
+from mdreduce.simulation.schemes import root
 
 SUBSTEPS = 4
 DOUBLINGS_IN_A_SUBSTEP = 8
@@ -122,10 +123,8 @@ def thermal_prediction(motion: Linearised, key: Array) -> Prediction:
         deviation = jnp.sum(row[0] * deviation, axis=1) + row[1]
         return deviation, deviation
 
-    # Relative to its diagonal, so that a singular covariance in any units still has a factor.
-    size = jnp.sqrt(jnp.diagonal(motion.process, axis1=1, axis2=2)) + 1e-150
-    unit = motion.process / (size[:, :, None] * size[:, None]) + 1e-9 * jnp.eye(size.shape[1])
-    kicks = size * jnp.sum(jnp.linalg.cholesky(unit) * jax.random.normal(key, size.shape)[:, None], axis=2)
+    normal = jax.random.normal(key, motion.process.shape[:2])
+    kicks = jnp.sum(jax.vmap(root)(motion.process) * normal[:, None], axis=2)
     deviation = jax.lax.scan(move, jnp.zeros_like(kicks[0]), (motion.transition, kicks))[1]
     seen = motion.slope + jnp.sum(motion.curvature * deviation[:, None, None], axis=3) / 2
     return Prediction(
