@@ -99,7 +99,7 @@ def fit_ringing(
 
 
 def find_lines(time: np.ndarray, values: np.ndarray, squared: bool, least: float, most: int) -> list[Ringing]:
-    """Up to `most` modes, by frequency. Each later one must exceed `least` and a tenth of the strongest."""
+    """Up to `most` modes, by frequency. Each later one must swing, and exceed `least` and a tenth of any."""
     from scipy.optimize import least_squares
 
     def misfit(logs: np.ndarray) -> np.ndarray:
@@ -121,7 +121,10 @@ def find_lines(time: np.ndarray, values: np.ndarray, squared: bool, least: float
         ).x
         omegas, rates = np.exp(logs).reshape(2, -1)
         trial = fit_ringing(time, values, omegas, rates, squared)
-        if lines and trial[-1].size < max(least, max(line.size for line in trial) / 10):
+        late = misfit(logs)[len(time) // 2 :].std() * values.std()
+        # An energy's late scatter is about kT, so it stands in where `least` is unknown.
+        needed = max(least or 4 * late * squared, max(line.size for line in trial) / 10)
+        if lines and (trial[-1].size < needed or trial[-1].omega < 2 * trial[-1].decay_rate):
             break
         lines, rest = trial, misfit(logs) * values.std()
     return sorted(lines)
