@@ -1,5 +1,6 @@
 """What the neural models share: small networks over the observed variables, scaled to be free of units."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Learned(NamedTuple):
     networks: dict[str, Any]
 
 
-class NeuralModel(Model):
+class NeuralModel(Model, ABC):
     """The state is the observed variables. During training, p["learned"] stands in for `learned`."""
 
     stiff = False
@@ -67,9 +68,9 @@ class NeuralModel(Model):
         self.observables = list(self.setting.observed)
         self.parameters = {f"initial_{name}": Parameter(name, role="initial") for name in self.observables}
 
+    @abstractmethod
     def networks(self) -> dict[str, tuple[type[Network], int]]:
         """The kind of each network, and how many numbers it gives."""
-        raise NotImplementedError
 
     def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:
         """Random networks and, if the variables are `measured` with noise, its size."""
