@@ -13,7 +13,7 @@ from tinygp import GaussianProcess
 from tinygp.kernels import quasisep
 
 from mdreduce.compilation import compiled
-from mdreduce.likelihoods.kernels import KERNELS, oscillator_propagator, scaled
+from mdreduce.likelihoods.kernels import KERNELS, damped_oscillation, scaled
 from mdreduce.likelihoods.statespace import combine, gaussian_nll
 
 rng = np.random.default_rng(0)
@@ -105,6 +105,13 @@ def test_propagator_and_its_slope_are_those_of_the_matrix_exponential(decay_rate
     drift, change = np.array([[0, 1], [-4, -2 * decay_rate]]), np.array([[0, 0], [0, -2.0]])
     expected = np.array([linalg.expm_frechet(drift * t, change * t) for t in times]).swapaxes(0, 1)
     assert_allclose(propagator_and_slope(times, decay_rate), expected, rtol=1e-9, atol=1e-12)
+
+
+def oscillator_propagator(time, decay_rate, omega):
+    """The matrices (..., 2, 2) that carry (x, x′) of x″ + 2·decay_rate·x′ + omega²·x = 0 over `time`."""
+    cosine, sine = damped_oscillation(time, decay_rate, omega)
+    rows = [[cosine + decay_rate * sine, sine], [-(omega**2) * sine, cosine - decay_rate * sine]]
+    return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
 
 
 @jax.jit

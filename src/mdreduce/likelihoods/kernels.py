@@ -90,14 +90,6 @@ def damped_oscillation(time: ArrayLike, decay_rate: ArrayLike, omega: ArrayLike)
     return jnp.where(near, envelope * even, cosine), jnp.where(near, envelope * time * odd, sine)
 
 
-def oscillator_propagator(time: ArrayLike, decay_rate: ArrayLike, omega: ArrayLike) -> Array:
-    """The matrices (..., 2, 2) that carry (x, x′) of x″ + 2·decay_rate·x′ + omega²·x = 0 over `time`."""
-    cosine, sine = damped_oscillation(time, decay_rate, omega)
-    return _matrices(
-        [[cosine + decay_rate * sine, sine], [-jnp.square(omega) * sine, cosine - decay_rate * sine]]
-    )
-
-
 def _poisson_tails(mean: Array, none: Array, count: int) -> list[Array]:
     """P(n > k) for each k < count, where n is Poisson with this mean and `none` is P(n = 0)."""
     if count == 1:
