@@ -11,6 +11,7 @@ dependencies:
       - jax==0.10.2
       - jinja2==3.1.6
       - matplotlib==3.11.2
+      - ml-dtypes==0.6.0
       - netcdf4==1.7.6
       - numpy==2.4.6
       - numpyro==0.22.0

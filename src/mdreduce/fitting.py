@@ -15,6 +15,7 @@ import xarray as xr
 from mdreduce.config.fit import FitSettings
 from mdreduce.ensemble import screen
 from mdreduce.errors import InputError
+from mdreduce.garbage import seldom_collected
 from mdreduce.inference import checks
 from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
 from mdreduce.inference.planning import check_names, plan_fit
@@ -49,6 +50,7 @@ METHODS = {
 }
 
 
+@seldom_collected()
 def fit(
     ensemble: Ensembles,
     *,

@@ -11,11 +11,10 @@ import numpy as np
 import xarray as xr
 from jax import Array
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
-from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo
 
 from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
+from mdreduce.inference import nuts
 from mdreduce.inference.batches import in_parallel, take
 from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.objective import Case, Problem
@@ -24,9 +23,6 @@ from mdreduce.likelihoods.protocol import Rows
 from mdreduce.progress import progress_bar
 
 STEPS_PER_CALL = 25
-DEEPEST_TREE = 8
-# A short warm-up errs toward small steps: this gives an acceptance of about 0.85.
-TARGET_ACCEPTANCE = 0.7
 MOST_RESTARTS = 3
 
 
@@ -87,7 +83,8 @@ class _Chain:
     problem: Problem
     arguments: tuple
     """The fit's cases, mode and whitening, on the device."""
-    state: Any
+    random: np.random.Generator
+    position: nuts.Position
     blocks: list[dict[str, np.ndarray]]
 
     def record(self) -> dict[str, np.ndarray]:
@@ -102,8 +99,7 @@ class _Sampler:
         members, times = problem.members.shape[1], problem.cases.rows.time
         self.dimension = len(problem.shared) + members * len(problem.own)
         self.one_clock = members > 1 and bool(np.all(times == times[0]))
-        self._begin, self._step = hmc(potential_fn_gen=self._potential, algo="NUTS")
-        self._first_state, self._steps = compiled(self._start, brief=True), compiled(self._scan)
+        self._draw = compiled(lambda arguments, *rest: nuts.draw(self._potential(*arguments), *rest))
 
     def _potential(self, cases: Case, mode: Array, whitening: Whitening) -> Callable[[Array], Array]:
         # What is common to all runs is not mapped over, so it is computed once.
@@ -122,33 +118,6 @@ class _Sampler:
 
         return cost
 
-    def _start(self, key: Array, start: ParamInfo, arguments: tuple) -> Any:
-        return self._begin(
-            start,
-            self.settings.warmup,
-            step_size=self.dimension**-0.25,
-            adapt_mass_matrix=False,
-            target_accept_prob=TARGET_ACCEPTANCE,
-            max_tree_depth=DEEPEST_TREE,
-            model_args=arguments,
-            rng_key=key,
-        )
-
-    def _scan(self, state: Any, arguments: tuple) -> tuple[Any, dict[str, Array]]:
-        def one(state: Any, _: None) -> tuple[Any, dict[str, Array]]:
-            state = self._step(state, model_args=arguments)
-            return state, {
-                "z": state.z,
-                "diverging": state.diverging,
-                "energy": state.energy,
-                "lp": -state.potential_energy,
-                "n_steps": state.num_steps,
-                "acceptance_rate": state.accept_prob,
-                "step_size": state.adapt_state.step_size,
-            }
-
-        return jax.lax.scan(one, state, length=STEPS_PER_CALL)
-
     def warmed_up(self, optimum: Optimum, groups: np.ndarray) -> dict[tuple[int, int], _Chain]:
         """New chains for these fits, by fit and number."""
         chains = {}
@@ -166,9 +135,9 @@ class _Sampler:
                 z = random.normal(size=self.dimension) / 2
                 # From the optimiser's gradient, which is compiled already.
                 cost, gradient = fit.evaluate(whitening.moved(fit, optimum.u[[group]], z[None]))
-                start = ParamInfo(z, cost[0], whitening.slope(fit, gradient)[0])
-                state = self._first_state(random.integers(2**32, size=2, dtype=np.uint32), start, arguments)
-                chains[group, number] = _Chain(self.problem, arguments, state, [])
+                slope = whitening.slope(fit, gradient)[0]
+                start = jax.device_put(nuts.Position(z, cost[0], slope, nuts.first_step(self.dimension)))
+                chains[group, number] = _Chain(self.problem, arguments, random, start, [])
         self.advance(list(chains.values()), max(self.settings.warmup, 1), "Warming up")
         return chains
 
@@ -177,7 +146,10 @@ class _Sampler:
 
         def run(chain: _Chain) -> None:
             for _ in range(calls):
-                chain.state, block = self._steps(chain.state, chain.arguments)
+                done = len(chain.blocks) * STEPS_PER_CALL
+                draws = range(done, done + STEPS_PER_CALL)
+                chance = nuts.chances(chain.random, self.dimension, draws, self.settings.warmup)
+                chain.position, block = self._draw(chain.arguments, chain.position, chance)
                 chain.blocks.append(jax.device_get(block))
                 bar.update(STEPS_PER_CALL)
 

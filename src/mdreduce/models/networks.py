@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from mdreduce.config.section import Section
 from mdreduce.errors import InputError
-from mdreduce.models.perceptrons import Network
 from mdreduce.models.protocol import Model, Parameter, Values
+
+if TYPE_CHECKING:
+    from mdreduce.models.perceptrons import Network
 
 # Weights in all. Noise leaves less to learn, and makes each step of training and simulation cost more.
 SIZES = {True: 1500, False: 6000}
@@ -69,7 +71,7 @@ class NeuralModel(Model, ABC):
         self.parameters = {f"initial_{name}": Parameter(name, role="initial") for name in self.observables}
 
     @abstractmethod
-    def networks(self) -> dict[str, tuple[type[Network], int]]:
+    def networks(self) -> "dict[str, tuple[type[Network], int]]":
         """The kind of each network, and how many numbers it gives."""
 
     def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:

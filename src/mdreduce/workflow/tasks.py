@@ -25,7 +25,7 @@ SCRIPT = BUNDLE / "workflow" / "scripts" / "job.py"
 _PLUMBING = ("__main__.py", "cli.py", "commands", "bundled", "bundle.py", "config/reference.py", "tqdm")
 _READING = ("readers", "pysimdjson")
 _FITTING = ("fitting.py", "compilation.py", "models", "likelihoods", "inference", "training", "simulation")
-_FITTING_LIBRARIES = ("jax", "optax", "diffrax", "equinox", "numpyro")
+_FITTING_LIBRARIES = ("jax", "ml-dtypes", "optax", "diffrax", "equinox", "numpyro")
 _DRAWING = ("report", "matplotlib", "jinja2")
 _UNUSED_BY = {
     "ingest": (*_PLUMBING, *_FITTING, *_FITTING_LIBRARIES, *_DRAWING, "results.py", "validation"),
