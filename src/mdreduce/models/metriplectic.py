@@ -108,15 +108,6 @@ class Metriplectic(Model):
         twin.noisy = False
         return twin
 
-    def solve(self, time: Array, p: Values) -> Array:
-        return Model.solve(self.noise_free, time, p)
-
-    def choose_solver(self) -> None:
-        if self.stiff is None:
-            from mdreduce.models.solve import is_stiff
-
-            self.stiff = is_stiff(self.noise_free)
-
     def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:
         return thermodynamic_curves(self, runs, values)
 
