@@ -25,7 +25,8 @@ if "xla_backend_extra_options" not in os.environ.get("XLA_FLAGS", ""):
 
 # A batched LAPACK call waits on XLA's pool from inside it. With as many such calls under way as the pool has
 # threads, they would wait for ever, so the pool gets one more than we use.
-THREADS = int(os.environ.get("PJRT_NPROC", 0)) or os.cpu_count() or 1
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+THREADS = int(os.environ.get("PJRT_NPROC", 0)) or _CORES or 1
 if THREADS > 1:
     os.environ["PJRT_NPROC"] = str(THREADS + 1)
 

@@ -4,11 +4,13 @@ import numpy as np
 from scipy import fft
 
 
-def autocorrelation(values: np.ndarray) -> np.ndarray:
-    """The normalised autocorrelation about zero, at every lag along the last axis."""
+def autocorrelation(values: np.ndarray, lags: int | None = None) -> np.ndarray:
+    """The normalised autocorrelation about zero along the last axis, at the first `lags` or at all."""
     rows = values.shape[-1]
-    length = fft.next_fast_len(2 * rows, real=True)
-    sums = fft.irfft(np.abs(fft.rfft(values, length)) ** 2, length)[..., :rows]
+    lags = min(lags or rows, rows)
+    length = fft.next_fast_len(rows + lags, real=True)
+    spectrum = fft.rfft(values, length)
+    sums = fft.irfft(spectrum.real**2 + spectrum.imag**2, length)[..., :lags]
     return sums / np.where(sums[..., :1] > 0, sums[..., :1], 1)
 
 

@@ -1,29 +1,21 @@
 """Apply one compiled function to any number of runs, with the same result on any number of cores."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable
+from threading import Semaphore
 from typing import Any
 
 import jax
 import numpy as np
 
 from mdreduce.compilation import THREADS, compiled
+from mdreduce.threads import in_parallel
 
 WIDEST_BATCH = 8
 MOST_ROWS_IN_A_BATCH = 2**17
 MOST_BRIEF_ROWS = 2_000_000
 
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(THREADS)
-
-
-def in_parallel(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """JAX releases the interpreter's lock, so threads over one compiled function keep the cores busy."""
-    items = list(items)
-    return [function(items[0])] if len(items) == 1 else list(_pool().map(function, items))
+# More calls at once than this could hang XLA's pool.
+_CORES = Semaphore(THREADS)
 
 
 def take(tree: Any, index: Any) -> Any:
@@ -38,11 +30,20 @@ class Batched:
         widest = max(1, min(WIDEST_BATCH, MOST_ROWS_IN_A_BATCH // rows))
         self.size = min(widest, runs)
         self.function = compiled(jax.vmap(function), brief=runs * rows * calls < MOST_BRIEF_ROWS)
+        self._is_compiled = False
 
     def __call__(self, stored: Any, index: np.ndarray, *arguments: Any) -> Any:
         def one_batch(start: int) -> Any:
             items = np.minimum(np.arange(start, start + self.size), len(index) - 1)
-            return jax.device_get(self.function(take(stored, index[items]), *take(arguments, items)))
+            cases = index[items]
+            # A slice copies nothing.
+            chosen = slice(cases[0], cases[-1] + 1) if (np.diff(cases) == 1).all() else cases
+            with _CORES:
+                return jax.device_get(self.function(take(stored, chosen), *take(arguments, items)))
 
-        batches = in_parallel(one_batch, range(0, len(index), self.size))
+        starts = range(0, len(index), self.size)
+        # Alone at first, so that no core only waits for the compiler.
+        batches = [] if self._is_compiled else [one_batch(0)]
+        self._is_compiled = True
+        batches += in_parallel(one_batch, starts[len(batches) :])
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(index)], *batches)

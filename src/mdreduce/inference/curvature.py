@@ -33,14 +33,11 @@ def hessians(
     else:
         curvatures, axes = np.linalg.eigh(previous[block])
         steps = np.minimum(STEP_IN_DEVIATIONS / np.sqrt(np.abs(curvatures) + 1e-300), LONGEST_STEP)
-    columns = []
-    for k in range(len(moving)):
-        step = np.zeros_like(u)
-        step[..., moving] = axes[..., k] * steps[..., k, None]
-        ahead = problem.evaluate(u + step)[1]
-        change = (ahead - problem.evaluate(u - step)[1]) / 2 if gradient is None else ahead - gradient
-        columns.append(change[..., moving] / steps[..., k, None])
-    rotated = axes.mT @ np.stack(columns, axis=-1)
+    moves = np.zeros((len(moving), *u.shape))
+    moves[..., moving] = np.moveaxis(axes * steps[..., None, :], -1, 0)
+    ahead = problem.evaluate(u + moves)[1]
+    changes = (ahead - problem.evaluate(u - moves)[1]) / 2 if gradient is None else ahead - gradient
+    rotated = axes.mT @ (np.moveaxis(changes[..., moving], 0, -1) / steps[..., None, :])
     # Of the two estimates of each entry, trust the one with the longer step: it has less rounding error.
     trust = steps[..., None, :] ** 2 / (steps[..., None, :] ** 2 + steps[..., None] ** 2)
     rotated = rotated * trust + (rotated * trust).mT

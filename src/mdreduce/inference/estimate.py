@@ -45,8 +45,7 @@ class Estimate:
     @property
     def nll(self) -> float:
         """Of all runs at `u`, without the priors."""
-        cases = self.optimum.problem.cases
-        bare = cases._replace(precision=0 * cases.precision, weight=0 * cases.weight)
+        bare = self.optimum.problem.cases.without_priors()
         return float(self.objective.gradient(bare, np.arange(len(self.u)), self.u)[0].sum())
 
     @property

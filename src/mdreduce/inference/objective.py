@@ -40,6 +40,9 @@ class Case(NamedTuple):
     weight: Any
     """(P,), this run's share of each of the user's priors."""
 
+    def without_priors(self) -> "Case":
+        return self._replace(precision=0 * self.precision, weight=0 * self.weight)
+
 
 class Objective:
     def __init__(
@@ -151,8 +154,12 @@ class Problem:
         return replace(self, cases=loose._replace(anchor=anchor))
 
     def evaluate(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each fit's cost (G,), infinite where it is not a number, and each run's gradient (G, M, P)."""
-        cost, gradient = self.objective.gradient(self.cases, self.members.ravel(), u.reshape(-1, u.shape[-1]))
-        cost, gradient = cost.reshape(self.members.shape).sum(axis=1), gradient.reshape(u.shape)
-        sound = np.isfinite(cost) & (np.abs(gradient) < 1e100).all(axis=(1, 2))
-        return np.where(sound, cost, np.inf), np.where(sound[:, None, None], gradient, 0)
+        """Each fit's cost (G,), infinite where it is not a number, and each run's gradient (G, M, P).
+
+        Several points may be stacked on a first axis, which fills the batches and the cores.
+        """
+        members = np.broadcast_to(self.members, u.shape[:-1])
+        cost, gradient = self.objective.gradient(self.cases, members.ravel(), u.reshape(-1, u.shape[-1]))
+        cost, gradient = cost.reshape(members.shape).sum(axis=-1), gradient.reshape(u.shape)
+        sound = np.isfinite(cost) & (np.abs(gradient) < 1e100).all(axis=(-2, -1))
+        return np.where(sound, cost, np.inf), np.where(sound[..., None, None], gradient, 0)

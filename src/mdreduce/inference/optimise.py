@@ -9,6 +9,7 @@ import optax
 from mdreduce.compilation import compiled
 from mdreduce.inference.curvature import Whitening, hessians
 from mdreduce.inference.objective import Problem
+from mdreduce.threads import ahead_of_need
 
 # Distances from the optimum, in standard deviations.
 TOLERANCE = 1e-3
@@ -29,15 +30,21 @@ class Optimum(NamedTuple):
     u: np.ndarray  # (G, M, P)
     cost: np.ndarray  # (G,)
     gradient: np.ndarray  # (G, M, P)
+    hessian: np.ndarray  # (G, M, P, P)
     whitening: Whitening
     converged: np.ndarray  # (G,)
 
 
-def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
-    """The optimum from u. If `rough`, it is wanted as a start only, and its curvature is not kept exact."""
+def minimise(problem: Problem, u: np.ndarray, rough: bool = False, like: np.ndarray | None = None) -> Optimum:
+    """The optimum from u. If `rough`, it is wanted as a start only, and its curvature is not kept exact.
+
+    The Hessian of a fit `like` this one saves measuring the first.
+    """
+    flat = np.zeros((len(u), len(problem.shared) + u.shape[1] * len(problem.own)))
+    ahead_of_need(lambda: _directions(flat, flat, None))
     tolerance = GOOD_ENOUGH if rough else TOLERANCE
     anchored_rounds = ANCHORED_ROUNDS * problem.objective.likelihood.anchored
-    u, hessian = u.copy(), np.zeros((*u.shape, u.shape[-1]))
+    u, hessian = u.copy(), np.zeros((*u.shape, u.shape[-1])) if like is None else like.copy()
     stuck = np.zeros(len(u), bool)
     for index in range(ROUGH_ROUNDS if rough else ROUNDS):
         if index < max(anchored_rounds, 1):
@@ -50,14 +57,15 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
         if not len(active):
             break
         part = problem.subset(active)
-        hessian[active] = hessians(part, u[active], gradient[active], hessian[active] if index else None)
+        if index or like is None:
+            hessian[active] = hessians(part, u[active], gradient[active], hessian[active] if index else None)
         aim = GOOD_ENOUGH if index < anchored_rounds - 1 else tolerance / 2
         before = cost[active]
         descent = _descend(
             part, Whitening.of(part, hessian[active]), u[active], before, gradient[active], aim
         )
         u[active], cost[active], gradient[active] = descent
-        stuck[active] = cost[active] >= before
+        stuck[active] = (cost[active] >= before) & (index > 0 or like is None)
     if not rough:
         hessian = hessians(problem, u, None, hessian)
     whitening = Whitening.of(problem, hessian)
@@ -65,7 +73,7 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False) -> Optimum:
     converged = np.isfinite(cost) & (distance < GOOD_ENOUGH)
     # A last Newton step is free, and squares the error.
     step = -whitening.slope(problem, gradient) * (distance < 10 * TOLERANCE)[:, None]
-    return Optimum(problem, whitening.moved(problem, u, step), cost, gradient, whitening, converged)
+    return Optimum(problem, whitening.moved(problem, u, step), cost, gradient, hessian, whitening, converged)
 
 
 def _distance(problem: Problem, hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:

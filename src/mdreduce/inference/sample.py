@@ -15,12 +15,13 @@ from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
 from mdreduce.inference import nuts
-from mdreduce.inference.batches import in_parallel, take
+from mdreduce.inference.batches import take
 from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.objective import Case, Problem
 from mdreduce.inference.optimise import Optimum, minimise
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.progress import progress_bar
+from mdreduce.threads import in_parallel
 
 STEPS_PER_CALL = 25
 MOST_RESTARTS = 3

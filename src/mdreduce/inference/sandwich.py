@@ -1,10 +1,13 @@
 """A single run's error bars from the scatter between blocks of its time, which hold if the model is wrong."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from mdreduce.inference.optimise import Optimum
 from mdreduce.inference.pool import UPPER, Apart
+from mdreduce.threads import side_by_side
 
 BLOCKS = 24
 FEWEST_BLOCKS, FEWEST_ROWS_IN_A_BLOCK = 6, 20
@@ -22,14 +25,14 @@ def with_blocks(apart: Apart, optimum: Optimum) -> Apart:
     blocks = min(BLOCKS, int(np.median(place[:, -1])) // FEWEST_ROWS_IN_A_BLOCK)
     if blocks < FEWEST_BLOCKS:
         return apart
-    gradients = [np.zeros_like(apart.u)]
-    for block in range(1, blocks + 1):
-        present = cases.rows.present & (place <= place[:, -1:] * block / blocks)[..., None]
-        cut = cases._replace(
-            rows=cases.rows._replace(present=present), precision=0 * cases.precision, weight=0 * cases.weight
-        )
-        gradients.append(problem.objective.gradient(cut, index, apart.u)[1])
-    scores = np.nan_to_num(np.diff(gradients, axis=0))
+
+    def gradient_up_to(block: int) -> np.ndarray:
+        present = cases.rows.present & (place <= place[:, -1:] * block // blocks)[..., None]
+        cut = cases.without_priors()._replace(rows=cases.rows._replace(present=present))
+        return problem.objective.gradient(cut, index, apart.u)[1]
+
+    gradients = side_by_side(*(partial(gradient_up_to, block) for block in range(1, blocks + 1)))
+    scores = np.nan_to_num(np.diff(gradients, axis=0, prepend=0))
     moves = np.einsum("rij,brj->bri", apart.covariance, scores - scores.mean(axis=0))
     covariance = np.einsum("bri,brj->rij", moves, moves) * blocks / (blocks - 1)
     least = apart.sd**2 * (ndtri(UPPER) / stdtrit(blocks - 1, UPPER)) ** 2

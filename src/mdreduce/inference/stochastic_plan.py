@@ -111,7 +111,7 @@ def _too_sparse(setting: Setting) -> tuple[list[str], list[str]]:
     """The problems and the warnings of rows that lie too far apart to show a correlation."""
     columns = [run.series(setting.observed[0])[1] for run in setting.sample]
     count, lags = sum(map(len, columns)), min(10, *map(len, columns))
-    strongest = np.abs(sum(autocorrelation(v - v.mean())[1:lags] * len(v) for v in columns) / count).max()
+    strongest = np.abs(sum(autocorrelation(v - v.mean(), lags)[1:] * len(v) for v in columns) / count).max()
     remedy = "Save them more often."
     if strongest < min(4 / np.sqrt(count), LEAST_CORRELATION):
         return [f"The dynamics are not identified by the data, whose rows are uncorrelated. {remedy}"], []

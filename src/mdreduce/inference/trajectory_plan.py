@@ -182,7 +182,7 @@ def _choose_kernels(squares: LeastSquares, residuals: list[Trace]) -> Sequence[s
     residuals = [run.take(slice(ROWS_THAT_CHOOSE)) for run in _spread_over(residuals)]
     columns = [run.series(name)[1] for run in residuals for name in squares.observed]
     count = sum(map(len, columns))
-    neighbours = sum(autocorrelation(column)[1] * len(column) for column in columns) / count
+    neighbours = sum(autocorrelation(column, 2)[1] * len(column) for column in columns) / count
     if neighbours * np.sqrt(count) < 2 and np.median([correlated_rows(column) for column in columns]) < 2:
         return ()
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ def pack(runs: Sequence[Trace], variables: Sequence[str], length: int = 0) -> Ro
     values = np.full((len(runs), length, len(variables)), np.nan)
     longest = max(runs, key=lambda run: len(run.time)).time
     gap = np.ptp(longest) / max(len(longest) - 1, 1)
-    even = all(np.allclose(np.diff(run.time), gap, rtol=1e-7, atol=0) for run in runs)
+    even = all(np.abs(np.diff(run.time) - gap).max(initial=0) <= 1e-7 * gap for run in runs)
     for index, run in enumerate(runs):
         rows = len(run.time)
         time[index] = np.r_[run.time, run.time[-1] + even * gap * np.arange(1, length - rows + 1)]
@@ -89,7 +90,11 @@ class Likelihood(ABC):
         unused = {name for name in influence.unused if model.parameters[name].role != "background"}
         moving = (uses | unused | set(own)) - model.known - set(model.setting.constants)
         self.free = [name for name in self.parameters if name in moving]
-        self.length = max(len(self.thin(run).time) for run in model.setting.runs)
+
+    @cached_property
+    def length(self) -> int:
+        """The most rows that are fitted of any run."""
+        return max(len(self.thin(run).time) for run in self.model.setting.runs)
 
     def thin(self, run: Trace) -> Trace:
         """The rows to fit: every `stride`th of the densest variable, and the others at about that spacing."""

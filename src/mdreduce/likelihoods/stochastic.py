@@ -1,7 +1,7 @@
 """What the likelihoods of SDEs share: their rows, the (extended) Kalman filter, and prediction."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -165,7 +165,7 @@ class Stochastic(Likelihood):
         """How long a run is watched before it is predicted."""
         return max(4 * np.pi * self.model.setting.timescale, 8 * self.stride * self.model.setting.spacing)
 
-    @property
+    @cached_property
     def window(self) -> int:
         """The last row that a prediction sees."""
         rows = []
@@ -180,14 +180,20 @@ class Stochastic(Likelihood):
         needs = self.influence.noise.get(self.model.observable_for(variable), set())
         return variable in self.observed or (bool(needs) and needs <= self.model.known | set(self.free))
 
-    def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
+    def forecast(self, p: Values, rows: Rows, key: Array) -> tuple[Array, Array]:
+        """The mean and variance of `predict` for the observed variables."""
+        if not self.linear or self.model.delay:
+            return self.predict(p, rows, self.observed, key)[:2]
+        _, mean, variance = self._after_window(p, rows, self.observed)
+        return mean, variance + self.noise(p)
+
+    def _after_window(self, p: Values, rows: Rows, variables: Sequence[str]) -> tuple[State, Array, Array]:
+        """The state at the window's end, and the variables' means and variances: through the window, and
+        for a linear model to the end."""
         model, last = self.model, min(self.window, len(rows.time) - 1)
         later = jnp.cumsum(rows.present[last::-1], axis=0)[::-1] - 1
         watched = jnp.zeros_like(rows.present).at[: last + 1].set(later % self.stride == 0)
         rows = rows._replace(present=rows.present & watched)
-
-        def measured(time: Array, states: Array) -> Array:
-            return jax.vmap(lambda t, x: model.measure(t, x, p, variables))(time, states)
 
         def moments(t: Array, state: State) -> tuple[Array, Array]:
             seen, slope = self.seen(p, t, state[0], variables)
@@ -200,6 +206,14 @@ class Stochastic(Likelihood):
         state, (*_, (mean, variance)) = self.filtered(
             p, rows if self.linear else rows.head(last + 1), moments, last
         )
+        # Until the first rows have found the state, its variance is only the breadth of the search.
+        widest = np.array([model.setting.sizes.get(name, np.inf) for name in variables]) ** 2
+        variance = jnp.r_[jnp.minimum(variance[:last], widest), variance[last:]]
+        return state, mean, jnp.maximum(variance, 0)
+
+    def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
+        model, last = self.model, min(self.window, len(rows.time) - 1)
+        state, mean, variance = self._after_window(p, rows, variables)
         total = len(rows.time) * len(model.setting.runs)
         count = 1 if self.linear else int(np.clip(SIMULATED_ROWS / total, FEWEST_PATHS, MOST_PATHS))
         # One draw for all, since each takes long to compile.
@@ -207,8 +221,9 @@ class Stochastic(Likelihood):
         normal = jax.random.normal(keys[0], (size + len(rows.time) * len(variables),))
 
         def path(normal: Array, key: Array) -> Array:
-            start = state[0] + apply(root(state[1]), normal)
-            return measured(rows.time[last:], simulate_path(model, p, rows.time[last:], start, key))
+            time = rows.time[last:]
+            states = simulate_path(model, p, time, state[0] + apply(root(state[1]), normal), key)
+            return jax.vmap(lambda t, x: model.measure(t, x, p, variables))(time, states)
 
         paths = jax.vmap(path)(normal[:size].reshape(count, -1), keys[1:])
         if not self.linear:
@@ -222,8 +237,5 @@ class Stochastic(Likelihood):
                 for name in variables
             ]
         )
-        # Until the first rows have found the state, its variance is only the breadth of the search.
-        widest = np.array([model.setting.sizes.get(name, np.inf) for name in variables]) ** 2
-        variance = jnp.r_[jnp.minimum(variance[:last], widest), variance[last:]]
         sample = jnp.r_[mean[:last], paths[0]] + jnp.sqrt(added) * normal[size:].reshape(mean.shape)
-        return Prediction(mean, jnp.maximum(variance, 0) + added, sample)
+        return Prediction(mean, variance + added, sample)

@@ -16,12 +16,12 @@ def with_missing_rows(time: np.ndarray, bridge: bool) -> tuple[np.ndarray, np.nd
     gaps = np.diff(time)
     if not len(gaps):
         return time, np.arange(len(time))
-    typical = (
-        np.median(gaps[gaps < 1.5 * np.quantile(gaps, 0.1)]) if np.ptp(gaps) > JITTER * gaps[0] else gaps[0]
-    )
-    steps = np.rint(gaps / typical)
-    if steps.min() >= 1 and steps.sum() * EMPTIEST_GRID < len(time):
-        index = np.r_[0, np.cumsum(steps)].astype(int)
+    if np.ptp(gaps) <= JITTER * gaps[0]:
+        typical, index = gaps[0], np.arange(len(time))
+    else:
+        typical = np.median(gaps[gaps < 1.5 * np.quantile(gaps, 0.1)])
+        index = np.r_[0, np.cumsum(np.rint(gaps / typical))].astype(int)
+    if np.diff(index).all() and index[-1] * EMPTIEST_GRID < len(time):
         even = np.linspace(time[0], time[-1], index[-1] + 1)
         if np.abs(even[index] - time).max() < JITTER * typical:
             return even, index

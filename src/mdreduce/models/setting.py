@@ -12,6 +12,11 @@ from mdreduce import units
 ROWS_FOR_TIMESCALE = 100_000
 
 
+def where_true(mask: np.ndarray) -> np.ndarray | slice:
+    """An index for these rows, which copies nothing if they are all of them."""
+    return slice(None) if mask.all() else mask
+
+
 class Trace(NamedTuple):
     """One run, in the data's units."""
 
@@ -24,7 +29,7 @@ class Trace(NamedTuple):
 
     def series(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
         """The times at which the variable is known, and its values there."""
-        known = np.isfinite(self.values[variable])
+        known = where_true(np.isfinite(self.values[variable]))
         return self.time[known], self.values[variable][known]
 
     def take(self, rows: np.ndarray | slice) -> "Trace":
@@ -32,7 +37,7 @@ class Trace(NamedTuple):
 
     def observed(self, variables: Sequence[str]) -> "Trace":
         """Only the rows at which one of the variables is known."""
-        return self.take(np.any([np.isfinite(self.values[name]) for name in variables], axis=0))
+        return self.take(where_true(np.any([np.isfinite(self.values[name]) for name in variables], axis=0)))
 
 
 @dataclass(frozen=True)

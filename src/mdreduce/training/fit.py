@@ -83,9 +83,9 @@ def fit_networks(model: NeuralModel, held_out: Sequence[Trace], settings: FitSet
     unseen = {name: [each[i] for i in index] for name, each in predicted.items()}
     if isinstance(likelihood, FromOneRow):
         likelihood.paths = FORECAST_PATHS
-    scores = score_cases(likelihood, cases, unseen, seed, FORECAST_ORIGINS)
+    scores = score_cases(likelihood, cases, lambda: unseen, seed, FORECAST_ORIGINS)
     nll, residuals = _residuals(likelihood, values)
-    validation = assess(likelihood, runs, values, predicted, residuals, scores, pooled=False)
+    validation = assess(likelihood, runs, values, predicted, residuals, pooled=False)
 
     problems = _problems(history, predicted)
     starts = thinned(trainer.starts, 2000)
@@ -127,7 +127,7 @@ def fit_networks(model: NeuralModel, held_out: Sequence[Trace], settings: FitSet
             "priors": {},
         },
         validation.prediction,
-        {"posterior": xr.Dataset(), "networks": model.weights(), **validation.groups},
+        {"posterior": xr.Dataset(), "networks": model.weights(), **validation.groups, "scores": scores},
         {
             **field_curves(model, pool, regime.stride),
             **model.curves(fitted, take(values, slice(len(fitted)))),

@@ -40,7 +40,7 @@ def mean_autocorrelation(series: Sequence[np.ndarray], lags: int) -> np.ndarray:
     """Over runs, each weighted by its sum of squares."""
     total = np.zeros(lags)
     for values in series:
-        own = autocorrelation(values)[:lags] * (values @ values)
+        own = autocorrelation(values, lags) * (values @ values)
         total[: len(own)] += own
     return total / (total[0] or 1)
 

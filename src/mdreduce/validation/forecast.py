@@ -54,7 +54,7 @@ def forecasts(
 
     def forecast(rows: Rows, p: Values, index: Array) -> Array:
         key = jax.random.fold_in(jax.random.key(seed), index)
-        mean, variance, _ = likelihood.predict(p, rows, setting.observed, key)
+        mean, variance = likelihood.forecast(p, rows, key)
         return jnp.stack([jnp.where(rows.present, rows.values, np.nan), mean, variance])[:, window + ahead]
 
     tables = Batched(forecast, *rows.time.shape)(rows, each, take(dict(values), np.array(owner)), each)

@@ -16,7 +16,7 @@ from mdreduce.inference.objective import Table, as_table
 from mdreduce.inference.optimise import minimise
 from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, pack
-from mdreduce.models.setting import Trace
+from mdreduce.models.setting import Trace, where_true
 
 LONGEST_WINDOW = 0.1
 CANDIDATE_STATES = 8
@@ -32,7 +32,7 @@ class Predicted(NamedTuple):
     sample: np.ndarray
 
     def known(self) -> "Predicted":
-        return take(self, np.isfinite(self.md))
+        return take(self, where_true(np.isfinite(self.md)))
 
     @property
     def band(self) -> tuple[np.ndarray, np.ndarray]:
@@ -103,28 +103,29 @@ class Predictor:
         ]
 
 
-def first_window(found: Estimate, predicted: Mapping[str, list[Predicted]]) -> float:
+def _first_window(found: Estimate, predictor: Predictor) -> float:
     """How long a left-out run is watched to learn its initial state: not at all if one row shows all of it,
     else for two turns of the fitted path, and at most a tenth of a run."""
     likelihood = found.objective.likelihood
     unknowns = sum(spec.role == "initial" for spec in found.objective.coordinates.specs)
-    run = predicted[likelihood.observed[0]][0]
+    first = likelihood.model.setting.runs[0]
     if likelihood.stochastic:
-        return LONGEST_WINDOW * np.ptp(run.time) * (unknowns > 0)
+        return LONGEST_WINDOW * np.ptp(first.time) * (unknowns > 0)
     if unknowns <= len(likelihood.observed):
         return 0.0
+    (run,) = predictor([first], take(found.values, [0]))[likelihood.observed[0]]
     speed = np.std(np.diff(run.mean) / np.diff(run.time))
     return min(LONGEST_WINDOW * np.ptp(run.time), 4 * np.pi * np.std(run.mean) / speed if speed else np.inf)
 
 
 def left_out_values(
-    found: Estimate, runs: Sequence[Trace], centres: np.ndarray, window: float
+    found: Estimate, predictor: Predictor, runs: Sequence[Trace], centres: np.ndarray
 ) -> tuple[Table, np.ndarray]:
     """Values for runs as if never fitted: the `centres` (R, P), but the initial state from a first window.
 
     Also returns the time until which each run was seen.
     """
-    objective = found.objective
+    objective, window = found.objective, _first_window(found, predictor)
     coordinates, likelihood = objective.coordinates, objective.likelihood
     initial = np.flatnonzero([spec.role == "initial" for spec in coordinates.specs] & found.per_run)
     typical = {name: float(np.median(values)) for name, values in found.values.items()}
@@ -147,7 +148,7 @@ def left_out_values(
     candidates[..., initial] = found.u[:: max(1, len(found.u) // CANDIDATE_STATES)][
         : len(candidates), None, None, initial
     ]
-    best = np.argmin([problem.evaluate(candidate)[0] for candidate in candidates], axis=0)
+    best = problem.evaluate(candidates)[0].argmin(axis=0)
     optimum = minimise(problem, candidates[best, np.arange(len(runs))], rough=window > 0)
     return values | coordinates.values(optimum.u[:, 0]), seen
 

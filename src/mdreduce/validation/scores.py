@@ -1,6 +1,7 @@
 """How well predictions match the MD."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -56,9 +57,7 @@ def ranked_probability(md: np.ndarray, mean: np.ndarray, variance: np.ndarray) -
     return (md - mean) * (2 * ndtr(z) - 1) + sd * (2 * np.exp(-(z**2) / 2) - np.sqrt(2)) / np.sqrt(2 * np.pi)
 
 
-def left_out_scores(
-    found: Estimate, predictor: Predictor, held_out: Sequence[Trace], window: float
-) -> xr.Dataset:
+def left_out_scores(found: Estimate, predictor: Predictor, held_out: Sequence[Trace]) -> xr.Dataset:
     """Scores on `case`: each run predicted without it or, for a lone run, each late block of it.
 
     `free_running` judges one prediction from the start. For an SDE, `forecast` judges many short ones.
@@ -66,31 +65,32 @@ def left_out_scores(
     likelihood = found.objective.likelihood
     setting = likelihood.model.setting
     lone = len(setting.runs) == 1 and not held_out
-    if lone and len(likelihood.thin(setting.runs[0]).time) < FEWEST_ROWS_FOR_BLOCKS:
+    if lone and likelihood.length < FEWEST_ROWS_FOR_BLOCKS:
         return xr.Dataset()
-    cases = _blocks(found) if lone else _runs(found, held_out, window)
+    cases = _blocks(found) if lone else _runs(found, predictor, held_out)
     # An SDE soon forgets its start, so one prediction, from the first block's fit, serves all blocks.
     distinct = 1 if lone and likelihood.stochastic else len(cases.runs)
-    predicted = predictor(cases.runs[:distinct], take(dict(cases.values), slice(distinct)))
-    return score_cases(likelihood, cases, predicted, predictor.seed)
+    predict = partial(predictor, cases.runs[:distinct], take(dict(cases.values), slice(distinct)))
+    return score_cases(likelihood, cases, predict, predictor.seed)
 
 
 def score_cases(
     likelihood: Likelihood,
     cases: Cases,
-    predicted: Mapping[str, list[Predicted]],
+    predict: Callable[[], Mapping[str, list[Predicted]]],
     seed: int,
     origins: int = ORIGINS,
 ) -> xr.Dataset:
-    """`predicted` has a run for each case, or one for all. Forecasts start from about so many `origins`."""
-    setting, free_running = likelihood.model.setting, []
+    """`predict` gives a run for each case, or one for all. Forecasts start from about so many `origins`."""
+    setting = likelihood.model.setting
+    kinds: dict[str, list] = {"free_running": []}
+    if isinstance(likelihood, Stochastic):
+        kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, seed, origins)
+    predicted = predict()
     for index, span in enumerate(cases.spans):
         runs = {name: predicted[name][index % len(predicted[name])] for name in setting.observed}
         rows = slice(*np.searchsorted(cases.runs[index].time, span, side="right"))
-        free_running.append({name: take(run, rows)[1:4] for name, run in runs.items()})
-    kinds = {"free_running": free_running}
-    if isinstance(likelihood, Stochastic):
-        kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, seed, origins)
+        kinds["free_running"].append({name: take(run, rows)[1:4] for name, run in runs.items()})
     return xr.Dataset(
         {kind: ("case", [_score(case, setting.sizes) for case in each]) for kind, each in kinds.items()},
         {"case": cases.names},
@@ -107,12 +107,12 @@ def _score(predicted: Mapping[str, Sequence[np.ndarray]], sizes: Mapping[str, fl
     return float(np.mean(errors)) if errors else np.nan
 
 
-def _runs(found: Estimate, held_out: Sequence[Trace], window: float) -> Cases:
+def _runs(found: Estimate, predictor: Predictor, held_out: Sequence[Trace]) -> Cases:
     setting = found.objective.likelihood.model.setting
     fitted = list(setting.runs) if len(setting.runs) > 1 else []
     runs = [*fitted, *held_out]
     centres = np.r_[found.pooled.left_out[: len(fitted)], np.tile(found.pooled.centre, (len(held_out), 1))]
-    values, seen = left_out_values(found, runs, centres, window)
+    values, seen = left_out_values(found, predictor, runs, centres)
     # Every fit is scored on the same rows, whatever its own window.
     spans = [
         (max(until, run.time[0] + 0.1 * np.ptp(run.time)), np.inf)
@@ -126,9 +126,11 @@ def _blocks(found: Estimate) -> Cases:
     (run,) = likelihood.model.setting.runs
     edges = np.quantile(run.observed(likelihood.observed).time, BLOCK_EDGES)
     starts = take(found.values, np.zeros(len(edges) - 1, int))
-    problem = found.objective.apart(
-        likelihood.rows([run.take(run.time <= edge) for edge in edges[:-1]]), starts
-    )
-    values = starts | found.objective.coordinates.values(minimise(problem, problem.start, rough=True).u[:, 0])
+    rows = take(found.optimum.problem.cases.rows, [0] * len(edges[:-1]))
+    seen = rows.present & (rows.time <= edges[:-1, None])[..., None]
+    problem = found.objective.apart(rows._replace(present=seen, values=rows.values * seen), starts)
+    like = found.optimum.hessian * BLOCK_EDGES[:-1, None, None, None] if likelihood.stochastic else None
+    optimum = minimise(problem, problem.start, rough=True, like=like)
+    values = starts | found.objective.coordinates.values(optimum.u[:, 0])
     names = [f"block {number}" for number in range(1, len(edges))]
     return Cases(names, [run] * len(names), values, list(pairwise(edges)))

@@ -13,8 +13,9 @@ from mdreduce.likelihoods.protocol import Likelihood
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
 from mdreduce.series import correlated_rows
+from mdreduce.threads import side_by_side
 from mdreduce.validation import diagnostics, scores
-from mdreduce.validation.predict import Predicted, Predictor, as_dataset, first_window, left_out_values
+from mdreduce.validation.predict import Predicted, Predictor, as_dataset, left_out_values
 from mdreduce.validation.spreading import spreading_curves
 from mdreduce.validation.whiteness import memory
 
@@ -34,26 +35,23 @@ class Validation(NamedTuple):
 def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validation:
     likelihood = found.objective.likelihood
     setting = likelihood.model.setting
-    fitted, runs = len(setting.runs), [*setting.runs, *held_out]
+    runs, values = [*setting.runs, *held_out], found.values
     predictor = Predictor(likelihood, runs, seed)
-    values = predictor.aligned(setting.runs, found.values)
-    predicted = predictor(setting.runs, values)
-    window = first_window(found, predicted)
     if held_out:
-        theirs, _ = left_out_values(found, held_out, np.tile(found.pooled.centre, (len(held_out), 1)), window)
-        theirs = predictor.aligned(held_out, theirs)
+        centres = np.tile(found.pooled.centre, (len(held_out), 1))
+        theirs, _ = left_out_values(found, predictor, held_out, centres)
         values = {name: np.r_[own, theirs[name]] for name, own in values.items()}
-        predicted = predictor(runs, values)
+    aligned = predictor.aligned(runs, values)
+    pooled = len(setting.runs) > 1 and found.scheme != "shared"
 
-    return assess(
-        likelihood,
-        runs,
-        values,
-        predicted,
-        diagnostics.whitened_residuals(found),
-        scores.left_out_scores(found, predictor, held_out, window),
-        pooled=fitted > 1 and found.scheme != "shared",
-    )._replace(notes=predictor.notes)
+    def assessed() -> Validation:
+        predicted, whitened = side_by_side(
+            lambda: predictor(runs, aligned), lambda: diagnostics.whitened_residuals(found)
+        )
+        return assess(likelihood, runs, aligned, predicted, whitened, pooled)
+
+    validation, left_out = side_by_side(assessed, lambda: scores.left_out_scores(found, predictor, held_out))
+    return validation._replace(groups=validation.groups | {"scores": left_out}, notes=predictor.notes)
 
 
 def assess(
@@ -62,7 +60,6 @@ def assess(
     values: Table,
     predicted: Mapping[str, list[Predicted]],
     residuals: Mapping[str, list[np.ndarray]],
-    left_out: xr.Dataset,
     pooled: bool,
 ) -> Validation:
     """`runs` are the fitted ones, then those held out. `pooled` intervals do not rest on the error model."""
@@ -110,12 +107,8 @@ def assess(
                 "intervals are at "
                 f"least {np.sqrt(rows):.1f} times too narrow. Use errors: auto, or pool replicas."
             )
-    groups = {
-        "values": xr.Dataset(
-            {name: ("run", column) for name, column in values.items()}, {"run": [run.name for run in runs]}
-        ),
-        "scores": left_out,
-    }
+    columns = {name: ("run", column) for name, column in values.items()}
+    groups = {"values": xr.Dataset(columns, {"run": [run.name for run in runs]})}
     return Validation(
         as_dataset(runs, predicted, setting.units, fitted), groups, curves, metrics, {}, warnings
     )

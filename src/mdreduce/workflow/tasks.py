@@ -24,7 +24,16 @@ SCRIPT = BUNDLE / "workflow" / "scripts" / "job.py"
 # Each stage lists the modules and libraries that cannot affect it, so a new one counts until it is listed.
 _PLUMBING = ("__main__.py", "cli.py", "commands", "bundled", "bundle.py", "config/reference.py", "tqdm")
 _READING = ("readers", "pysimdjson")
-_FITTING = ("fitting.py", "compilation.py", "models", "likelihoods", "inference", "training", "simulation")
+_FITTING = (
+    "fitting.py",
+    "compilation.py",
+    "threads.py",
+    "models",
+    "likelihoods",
+    "inference",
+    "training",
+    "simulation",
+)
 _FITTING_LIBRARIES = ("jax", "ml-dtypes", "optax", "diffrax", "equinox", "numpyro")
 _DRAWING = ("report", "matplotlib", "jinja2")
 _UNUSED_BY = {
