@@ -36,14 +36,14 @@ def xdr_string(word):
     return struct.pack(">I", len(word)) + word.encode() + bytes(-len(word) % 4)
 
 
-def edr(version=5, real="d", extra_block=False):
+def edr(version=5, real="d", extra_block=False, values=VALUES):
     terms = {"Kinetic En.": "kJ/mol", "Temperature": "K"}
     if version == 1:
         content = struct.pack(">i", 2) + b"".join(map(xdr_string, terms))
     else:
         content = struct.pack(">iii", -55555, version, 2)
         content += b"".join(xdr_string(name) + xdr_string(unit) for name, unit in terms.items())
-    for step, time, kinetic, temperature in VALUES:
+    for step, time, kinetic, temperature in values:
         if version == 1:
             content += struct.pack(f">{real}iiii3i", time, step, 2, 0, 0, 0, 0, 0)
             content += struct.pack(f">8{real}", kinetic, 0, 0, 0, temperature, 0, 0, 0)

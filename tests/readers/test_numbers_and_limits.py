@@ -39,6 +39,13 @@ def test_numbers_are_those_of_float_whichever_parser_runs(rows):
     assert list(found) == others
 
 
+def test_a_table_that_outgrows_its_room(read):
+    rows = np.random.default_rng(0).integers(1000, size=(150_000, 2))
+    text = "a b\n" + "".join(f"{a} {b}\n" for a, b in rows.tolist())
+    for content in (text, gzip.compress(text.encode(), 1)):
+        assert_array_equal(read(content).to_dataarray().T, rows)
+
+
 def test_a_short_row_and_a_long_one_do_not_cancel():
     assert parse_lines(b"1\n2 3 4\n5 6\n", 2)[0].tolist() == [[5, 6]]
 

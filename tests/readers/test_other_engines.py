@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pyedr
 import pytest
@@ -19,6 +21,29 @@ def test_edr_agrees_with_pyedr(read, tmp_path, real, version, extra_block):
     for name, values in expected.items():
         assert_array_equal(data[name], values)
     assert data.Temperature.attrs == {"units": "K", "role": "temperature"}
+
+
+def test_a_long_edr_whose_frames_change_their_layout(read, tmp_path):
+    rows = [(step, step / 2, step**2, -step) for step in range(300)]
+    names = len(edr(values=[]))
+    summed, not_summed = (struct.pack(">iqd", count, 10, 0.002) for count in (10, 0))
+    # As long as the frames around it, but its values are followed by a block in place of their sums.
+    odd = edr(values=rows[100:101])[names:].replace(summed, not_summed)
+    odd = odd[:-72] + struct.pack(">7i3i4d", 2, 0, 1, 6, 1, 2, 2, 0, 0, 0, 100**2, -100, 7, 8)
+    assert len(odd) == len(edr(values=rows[:1])) - names
+    content = edr(values=rows[:100]) + odd + edr(values=rows[101:200])[names:]
+    content += edr(extra_block=True, values=rows[200:])[names:]
+    with pytest.warns(UserWarning, match="follows frame 299"):
+        data = read(content[:-1])
+    assert_array_equal(np.transpose([data.step, data.time, *data.data_vars.values()]), rows[:-1])
+
+
+def test_amber_terms_that_come_and_go(read):
+    restrained = AMBER_STEP.replace(" 1-4 NB", " RESTRAINT = 2.5\n 1-4 NB")
+    steps = [AMBER_STEP] * 3 + [restrained] * 3 + [AMBER_STEP] * 2
+    data = read("".join(step.format(s=at, t=at, k=at, T=300) for at, step in enumerate(steps)))
+    assert_array_equal(data.RESTRAINT, [np.nan] * 3 + [2.5] * 3 + [np.nan] * 2)
+    assert_array_equal(data.EKtot, range(8))
 
 
 def test_text_under_a_binary_name_is_read_only_on_request(read):

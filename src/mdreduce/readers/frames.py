@@ -1,10 +1,11 @@
 """Frames with one line for each atom, row or chunk, streamed into an array (frames, ids, columns)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mdreduce.readers.numbers import BATCH_BYTES, count_lines, is_number, parse_lines
+from mdreduce.readers.numbers import is_number, parse_lines
 from mdreduce.readers.segment import Column, Segment, wanted
 from mdreduce.readers.source import Source
 
@@ -12,39 +13,39 @@ from mdreduce.readers.source import Source
 class Frames:
     """The frames under one header. Only the selected ids and columns stay in memory."""
 
-    def __init__(self, source: Source, columns: list[Column], id_column: int | None) -> None:
-        """Without an `id_column`, a line's id is its place in the frame."""
+    def __init__(
+        self, source: Source, columns: list[Column], id_column: int | None, numbered: bool = False
+    ) -> None:
+        """Without an `id_column`, a line's id is its place in the frame. `numbered` lines start with that."""
         source.check_width(len(columns))
-        self.source, self.columns, self.id_column = source, columns, id_column
+        self.source, self.columns, self.id_column, self.numbered = source, columns, id_column, numbered
         self.words: list[int] | None = None
         self.kept: list[int] = []
         self.skips_values = source.summary_only
         self.steps: list[float] = []
         self.times: list[float] = []
+        """Left empty by formats that give none."""
         self.expected: list[int] = []
         self.received: list[int] = []
         self.spoilt: set[int] = set()
-        self._waiting: list[tuple[int, int, int, bytes]] = []
-        self._waiting_bytes = 0
         self._parsed: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def begin(self, step: float, count: int, time: float = np.nan) -> None:
-        self.steps.append(step)
-        self.times.append(time)
-        self.expected.append(count)
-        self.received.append(0)
-
-    def add(self, lines: bytes) -> None:
-        """More lines of the frame begun last."""
-        frame, count = len(self.steps) - 1, count_lines(lines)
-        if count and self.words is None:
-            self._choose_columns(lines[: lines.index(b"\n")].split())
-        if count and not self.skips_values:
-            self._waiting.append((frame, self.received[frame], count, lines))
-            self._waiting_bytes += len(lines)
-        self.received[frame] += count
-        if self._waiting_bytes >= BATCH_BYTES:
-            self._parse()
+    def add(self, bodies: Sequence[bytes]) -> None:
+        """More whole lines of the last frame that had any added, then the lines of each frame since."""
+        text = b"".join(bodies if self.received else bodies[1:])
+        sizes = np.fromiter(map(len, bodies), int, len(bodies))[0 if self.received else 1 :]
+        line_ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+        counts = np.diff(np.searchsorted(line_ends, np.cumsum(sizes)), prepend=0)
+        before = self.received.pop() if self.received else 0
+        first, totals = len(self.received), counts.copy()
+        totals[:1] += before
+        self.received += totals.tolist()
+        if text and self.words is None:
+            self._choose_columns(text[: line_ends[0]].split())
+        if text and not self.skips_values:
+            frame = np.repeat(np.arange(first, first + len(counts), dtype=np.int32), counts)
+            place = np.arange(1, len(frame) + 1) + np.repeat(totals - np.cumsum(counts), counts)
+            self._parse(text, frame, place)
 
     def _choose_columns(self, first_row: list[bytes]) -> None:
         names = [column.name for column in self.columns]
@@ -58,20 +59,16 @@ class Frames:
             # Only the names are needed, to tell the user which there are.
             self.kept, self.skips_values = data, True
 
-    def _parse(self) -> None:
-        if not self._waiting:
-            return
-        frames, starts, counts, texts = zip(*self._waiting, strict=True)
-        self._waiting, self._waiting_bytes = [], 0
-        values, others = parse_lines(b"".join(texts), len(self.columns), self.words or ())
-        frame = np.repeat(np.array(frames, np.int32), counts)
-        if self.id_column is None:
-            ids = np.arange(len(frame)) + np.repeat(np.add(starts, counts) - np.cumsum(counts), counts) + 1
-            ids = np.delete(ids, list(others))
-        else:
+    def _parse(self, text: bytes, frame: np.ndarray, ids: np.ndarray) -> None:
+        """`frame` and `ids` give each line's frame and its place there."""
+        values, others = parse_lines(text, len(self.columns), self.words or ())
+        if others:
+            self.spoilt.update(frame[list(others)].tolist())
+            frame, ids = np.delete(frame, list(others)), np.delete(ids, list(others))
+        if self.numbered:
+            self.spoilt.update(frame[values[:, 0] != ids].tolist())
+        if self.id_column is not None:
             ids = np.nan_to_num(values[:, self.id_column]).clip(-1, 2.0**62).astype(np.int64)
-        self.spoilt.update(frame[list(others)].tolist())
-        frame = np.delete(frame, list(others))
         if self.source.select is not None:
             chosen = np.isin(ids, self.source.select)
             frame, ids, values = frame[chosen], ids[chosen], values[chosen]
@@ -80,7 +77,6 @@ class Frames:
 
     def segment(self, dimension: str, **rest: Any) -> Segment:
         """The complete frames. An id that a frame lacks is NaN there."""
-        self._parse()
         whole = np.equal(self.received, self.expected)
         whole[list(self.spoilt)] = False
         if self.skips_values:
@@ -88,7 +84,7 @@ class Frames:
             values = np.empty((np.count_nonzero(whole), 0, len(self.kept)))
         else:
             ids, values = self._scatter(whole, dimension)
-        time = np.array(self.times)[whole]
+        time = np.array(self.times)[whole] if self.times else np.empty(0)
         segment = Segment(
             [self.columns[index] for index in self.kept],
             values,

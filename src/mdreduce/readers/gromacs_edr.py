@@ -6,7 +6,7 @@ It is big-endian XDR: the terms' names, then frames. Counts are checked against 
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,7 @@ VERSION_1 = re.compile(rb"\0\0..\0\0\0[\x01-\x40][!-~]", re.DOTALL)
 NEWEST_VERSION = 5
 ITEM_BYTES = {0: 4, 1: 4, 2: 8, 3: 8, 4: 4}  # int, float, double, int64, char
 STRING_TYPE = 5
+FEWEST_ALIKE = 8
 
 
 class Unreadable(Exception):
@@ -32,6 +33,8 @@ class Unreadable(Exception):
 class Stream:
     data: bytes
     at: int = 0
+    taken: list[slice] = field(default_factory=list)
+    """The bytes that `take` has read. They determine how the others are laid out."""
 
     def skip(self, size: int) -> int:
         """Move on, and give the position before."""
@@ -41,7 +44,19 @@ class Stream:
         return self.at - size
 
     def take(self, codes: str) -> tuple:
-        return struct.unpack_from(f">{codes}", self.data, self.skip(struct.calcsize(f">{codes}")))
+        start = self.skip(struct.calcsize(f">{codes}"))
+        self.taken.append(slice(start, self.at))
+        return struct.unpack_from(f">{codes}", self.data, start)
+
+    def alike(self, start: int, most: int) -> int:
+        """Move past up to `most` records laid out as the one just read from `start`; give their number."""
+        size = self.at - start
+        count = min(1 + most, (len(self.data) - start) // size)
+        records = np.frombuffer(self.data, np.uint8, count * size, start).reshape(count, size)
+        layout = records[:, np.r_[tuple(self.taken)] - start]
+        found = int(np.argmax(np.append((layout[1:] != layout[0]).any(axis=1), True)))
+        self.at += found * size
+        return found
 
     def repeats(self, count: int) -> range:
         if not 0 <= 4 * count <= len(self.data) - self.at:
@@ -72,21 +87,36 @@ def segments(source: Source) -> Iterator[Segment]:
             raise source.error(
                 "its list of energy terms is cut short, damaged or of a version above 5."
             ) from None
-        clocks, rows = [], []
-        try:
-            while stream.at < len(stream.data) and not stream.has(NAMES_MAGIC):
-                step, time, energies = _frame(stream, version, len(columns))
-                if len(energies):
-                    source.reserve(len(energies))
-                    clocks.append((step, time))
-                    rows.append(energies)
-        except Unreadable:
-            source.note(f"dropped what follows frame {len(rows)}, which is cut short or damaged")
-            stream.at = len(stream.data)
-        if rows:
-            steps, times = np.array(clocks, float).T
+        if tables := list(_frames(source, stream, version, len(columns))):
+            times, steps, values = (np.concatenate(parts, dtype=float) for parts in zip(*tables, strict=True))
             attrs = {"unit_style": "gromacs"}
-            yield Segment(columns, np.array(rows, float), steps, times, "ps", attrs, time_leads=True)
+            yield Segment(columns, values, steps, times, "ps", attrs, time_leads=True)
+
+
+def _frames(source: Source, stream: Stream, version: int, terms: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """The times, steps and energies of each stretch of frames that are laid out alike."""
+    rows = streak = size = 0
+    while stream.at < len(stream.data) and not stream.has(NAMES_MAGIC):
+        start, stream.taken = stream.at, []
+        try:
+            fields = _frame(stream, version, terms)
+        except Unreadable:
+            source.note(f"dropped what follows frame {rows}, which is cut short or damaged")
+            stream.at = len(stream.data)
+            return
+        streak, size = streak if stream.at - start == size else 0, stream.at - start
+        # Looking ahead pays only where frames have been of one size, and the further the longer they have.
+        count = 1 + (stream.alike(start, FEWEST_ALIKE * streak) if streak >= FEWEST_ALIKE else 0)
+        streak += count
+        if fields:
+            source.reserve(count * terms)
+            rows += count
+            time, step, (kind, at, stride) = fields
+            yield (
+                np.ndarray(count, time[0], stream.data, time[1], size),
+                np.ndarray(count, step[0], stream.data, step[1], size),
+                np.ndarray((count, terms), kind, stream.data, at, (size, stride)),
+            )
 
 
 def _names(stream: Stream) -> tuple[int, list[Column]]:
@@ -101,17 +131,22 @@ def _names(stream: Stream) -> tuple[int, list[Column]]:
     return version, columns
 
 
-def _frame(stream: Stream, version: int, terms: int) -> tuple[int, float, np.ndarray]:
-    """The step, the time, and each term's value; no values in a frame that holds only extra blocks."""
+def _frame(stream: Stream, version: int, terms: int) -> tuple[tuple, tuple, tuple] | None:
+    """The type and position of the time, the step and the energies, with the bytes between energies.
+
+    None for a frame that holds only extra blocks.
+    """
     if version == 1:
         real = "d" if stream.has(struct.pack(">i", terms), ahead=12) else "f"
-        time, step = stream.take(f"{real}i")
+        time, step = (f">{real}", stream.skip(struct.calcsize(real))), (">i4", stream.skip(4))
         stride = 4
     else:
         real = "f" if stream.has(FRAME_MAGIC, ahead=4) else "d"
-        _, magic, version, time, step, summed = stream.take(f"{real}4sidqi")
+        _, magic, version = stream.take(f"{real}4si")
         if magic != FRAME_MAGIC:
             raise Unreadable
+        time, step = (">d", stream.skip(8)), (">i8", stream.skip(8))
+        (summed,) = stream.take("i")
         stream.skip(8 * (version >= 3) + 8 * (version >= 5))
         stride = 3 if summed > 0 else 1  # each value may be followed by its running sums
     size = struct.calcsize(real)
@@ -129,7 +164,7 @@ def _frame(stream: Stream, version: int, terms: int) -> tuple[int, float, np.nda
             stream.take("ii") for _ in stream.repeats(blocks) for _ in stream.repeats(*stream.take("4xi"))
         ]
     stream.skip(12)
-    energies = np.frombuffer(stream.data, f">{real}", count * stride, stream.skip(count * stride * size))
+    energies = f">{real}", stream.skip(count * stride * size), stride * size
     for kind, length in extras:
         if kind == STRING_TYPE:
             for _ in stream.repeats(length):
@@ -137,4 +172,4 @@ def _frame(stream: Stream, version: int, terms: int) -> tuple[int, float, np.nda
                 stream.string()
         else:
             stream.skip(length * ITEM_BYTES[kind] if kind in ITEM_BYTES else -1)
-    return step, time, energies[::stride]
+    return (time, step, energies) if count else None

@@ -37,9 +37,9 @@ SPELLINGS = {unit.casefold(): unit for unit in KNOWN_UNITS} | {
     "kilojoule": "kJ",
 }
 UNIT_WORD = re.compile(r"[^\W\d_]+|%")
-UNIT_FORM = re.compile(r"(1/)?u(\^-?\d)?( ?[/* ] ?u(\^-?\d)?)*")
-JOINED_UNIT = re.compile(r"(.+?)(?:_| ?/ ?| in )(fs|ps|ns|us|K|eV|kJ/mol|kcal/mol)", re.IGNORECASE)
-PER_ATOM = re.compile(r"(/N|/atom|[ _]per[ _]atom)$", re.IGNORECASE)
+UNIT_FORM = re.compile(r"(1/)?u(\^-?\d)?([/* ]u(\^-?\d)?)*")
+JOINED_UNIT = re.compile(r"(.+?)(?:_| ?/ ?| in )(fs|ps|ns|us|K|eV|(?:kJ|kcal) ?/ ?mol)", re.IGNORECASE)
+PER_ATOM = re.compile(r"(/N|/ ?atom|[ _]per[ _]atom)$", re.IGNORECASE)
 # By the letters of the name without its unit, in lower case.
 ROLES = {
     "temperature": "temp|temperature",
@@ -55,7 +55,8 @@ TIME_NAMES_BY_RANK = ("(sim|simulation|md|v)?time", "|".join(TIME_UNITS[:4]), "t
 
 def unit_from(text: str) -> str:
     """`text` as a unit that pint parses, or "" if it is none."""
-    text = text.strip().replace("**", "^")
+    text = re.sub(r" ?([/*^]) ?", r"\1", " ".join(text.split())).replace("**", "^")
+    text = re.sub(r"(?i)\bk (?=j|cal)", "k", text)
     text = re.sub(r"(?<=[^\W\d_])(?=-?\d)", "^", text)
     words = UNIT_WORD.findall(text)
     units = [_spelled(word, alone=len(words) == 1) for word in words]
@@ -67,7 +68,7 @@ def unit_from(text: str) -> str:
 
 def _spelled(word: str, alone: bool) -> str:
     if len(word) == 1 and word.isascii() and not alone and word not in (*KNOWN_UNITS, "A"):
-        return ""  # the k of "k J/mol" is no kelvin
+        return ""  # the k of "k Pa" is no kelvin
     word = word.casefold()
     return SPELLINGS.get(word) or SPELLINGS.get(word.removesuffix("s") if len(word) > 4 else "", "")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mdreduce.readers.frames import Frames
 from mdreduce.readers.lammps_yaml import yaml_keywords, yaml_rows
-from mdreduce.readers.numbers import count_lines, read_rows
+from mdreduce.readers.numbers import read_rows
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source
 
@@ -13,7 +13,7 @@ MARK = re.compile(rb"(.*\n)?# (Time-averaged data|TimeStep (Number-of-rows|[cfv]
 # With titles of the user's own, vector mode shows in its first frame.
 FIRST_FRAME = re.compile(rb"(?:.*\n){3}\d+ (\d+)(?: \S+)?\r?\n((?: *\d+ .*\n)+)")
 FRAME_HEAD = re.compile(rb"(\d+) (\d{1,10})(?: \S+)?\s*")
-YAML_STEP = re.compile(rb"^ +(\d+):\n", re.MULTILINE)
+YAML_STEP = re.compile(rb"^ ++(\d++):\n", re.MULTILINE)
 ROLES = {"c_thermo_temp": "temperature"}
 
 
@@ -63,38 +63,45 @@ def _scalars(source: Source, names: list[str], body: Iterator[bytes]) -> Segment
 def _frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
     """Each frame is a line "step count [total]" and then lines numbered from 1 to count."""
     key = names.index("OrigID") if "OrigID" in names else 0
-    frames = Frames(source, [Column(name) for name in names], key)
+    frames = Frames(source, [Column(name) for name in names], key, numbered=True)
     due = count = 0
-    for lines in body:
-        taken: list[bytes] = []
-        for line in lines.splitlines(keepends=True):
+    for text in body:
+        lines, bodies, at = text.splitlines(keepends=True), [b""], 0
+        while at < len(lines):
             # A head can look like a row, so it is known by not bearing the number that is due.
-            if due and line.lstrip().startswith(b"%d " % due):
-                taken.append(line)
-                due = due + 1 if due < count else 0
-            elif head := FRAME_HEAD.fullmatch(line):
-                if taken:
-                    frames.add(b"".join(taken))
-                count = int(head[2])
-                frames.begin(float(head[1]), count)
-                taken, due = [], min(1, count)
-            elif line.strip():
+            if due and (rows := _numbered_rows(lines, at, due, count)):
+                bodies[-1] += b"".join(lines[at : at + rows])
+                at, due = at + rows, due + rows if due + rows <= count else 0
+                continue
+            if head := FRAME_HEAD.fullmatch(lines[at]):
+                frames.steps.append(float(head[1]))
+                frames.expected.append(count := int(head[2]))
+                bodies.append(b"")
+                due = 1 if count else 0
+            elif lines[at].strip():
                 source.note("skipped lines that belong to no complete frame")
-        if taken:
-            frames.add(b"".join(taken))
+            at += 1
+        frames.add(bodies)
     return frames.segment("chunk" if "Ncount" in names else "row")
+
+
+def _numbered_rows(lines: list[bytes], at: int, due: int, count: int) -> int:
+    """How many of the lines from `at` are surely the rows from `due` to `count`: all, one or none."""
+    rows = min(count - due + 1, len(lines) - at)
+    if lines[at + rows - 1].lstrip().startswith(b"%d " % (due + rows - 1)):
+        return rows
+    return lines[at].lstrip().startswith(b"%d " % due)
 
 
 def _yaml_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
     """Frames state no count here, so the last is whole only if the document ends or an earlier is as long."""
-    text = source.whole(body)
     frames = Frames(source, [Column(name) for name in names], None)
-    _, *parts = YAML_STEP.split(text)
-    count = -1
-    for index in range(0, len(parts), 2):
-        rows = yaml_rows(parts[index + 1]).rstrip() + b"\n"
-        if index + 2 < len(parts) or text.rstrip().endswith(b"..."):
-            count = count_lines(rows)
-        frames.begin(float(parts[index]), count)
-        frames.add(rows)
+    text = b""
+    for text in body:
+        parts = YAML_STEP.split(yaml_rows(text))
+        frames.steps += map(float, parts[1::2])
+        frames.add([rows + b"\n" if rows else b"" for rows in map(bytes.rstrip, parts[::2])])
+    frames.expected = [max(count, 1) for count in frames.received]
+    if frames.expected and not text.rstrip().endswith(b"..."):
+        frames.expected[-1] = [-1, *frames.expected][-2]
     return frames.segment("row")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,13 @@ class Table:
             lines = printed.sub(b"", lines)
         self.rows.add(lines)
 
+    @cached_property
+    def record(self) -> re.Pattern[bytes]:
+        """A step of the multi layout with the next right behind it, to which the last two groups belong."""
+        start = MULTI_START.pattern.encode()
+        pairs = (rb"\s++%s *+= *+(\S++)" % re.escape(name.encode()) for name in self.headings[2:])
+        return re.compile(rb"%s.*+%s\s*\n(?=%s)" % (start, b"".join(pairs), start))
+
 
 def _has_unindented_line(lines: bytes) -> bool:
     codes = np.frombuffer(lines, np.uint8)
@@ -88,6 +96,18 @@ class Log:
             self.table.add(lines)
         elif counts := ATOM_COUNT.findall(lines):
             self.atoms = int(counts[-1])
+
+    def repeats(self, chunk: bytes, start: int) -> int:
+        """Take the multi layout's steps that are laid out as the first, which is faster than line by line."""
+        rows = []
+        if self.table and not self.table_ended and self.table.layout == "multi":
+            while step := self.table.record.match(chunk, start):
+                rows.append(b" ".join(step.groups()[:-2]))
+                start = step.end()
+            if rows:
+                self._end_record()
+                self.table.add(b"\n".join([*rows, b""]))
+        return start
 
     def text(self, line: str) -> None:
         if self.record and MULTI_LINE.fullmatch(line):
@@ -204,7 +224,7 @@ class Log:
 
 def segments(source: Source) -> Iterator[Segment]:
     log = Log(source)
-    for part in source.parts():
+    for part in source.parts(log.repeats):
         if isinstance(part, str):
             log.text(part)
         else:

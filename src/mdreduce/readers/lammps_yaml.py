@@ -12,4 +12,4 @@ def yaml_keywords(line: str) -> list[str]:
 
 def yaml_rows(lines: bytes) -> bytes:
     """Lines such as "  - [0, 1.5, ]" as blank-separated numbers."""
-    return ROW.sub(rb"\1", lines.replace(b"...\n", b"")).replace(b",", b" ")
+    return b"".join(ROW.split(lines.replace(b"...\n", b""))).replace(b",", b" ")

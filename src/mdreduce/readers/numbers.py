@@ -11,7 +11,7 @@ import numpy as np
 import simdjson
 
 from mdreduce.readers.segment import Column, Segment
-from mdreduce.readers.source import CHUNK_BYTES, Source
+from mdreduce.readers.source import CHUNK_BYTES, MOST_VALUES, Source
 
 BATCH_BYTES = CHUNK_BYTES // 2
 END_OF_ROW = b" 7e77 "
@@ -26,6 +26,14 @@ def to_number(word: bytes) -> float:
         return float(word)
     except ValueError:
         return np.nan if NOT_A_NUMBER.fullmatch(word) else float(FORTRAN_EXPONENT.sub(b"e", word))
+
+
+def to_numbers(words: Sequence[bytes]) -> np.ndarray:
+    try:
+        return np.fromiter(map(float, words), float, len(words))
+    except ValueError:
+        known = {word: to_number(word) for word in set(words)}
+        return np.array([known[word] for word in words])
 
 
 def is_number(word: bytes) -> bool:
@@ -112,7 +120,7 @@ class Rows:
         self.source, self.width, self.words = source, width, words
         self.count = 0
         self.damaged: list[bytes] = []
-        self._parsed: list[np.ndarray] = []
+        self._columns = np.empty((width, 0))
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
 
@@ -125,17 +133,23 @@ class Rows:
     def values(self) -> np.ndarray:
         """All sound rows, as (rows, width)."""
         self._parse()
-        parsed, self._parsed = self._parsed, []
-        return np.concatenate(parsed)
+        used = self._columns[:, : self.count]
+        return (used if 2 * used.size >= self._columns.size else used.copy()).T
 
     def _parse(self) -> None:
         text = b"".join(self._waiting)
         self._waiting, self._waiting_bytes = [], 0
         values, others = parse_lines(text, self.width, self.words)
         self.source.reserve(values.size)
-        self._parsed.append(values)
-        self.count += len(values)
         self.damaged += [line for line in others.values() if line.strip()]
+        start, self.count = self.count, self.count + len(values)
+        if self.count > self._columns.shape[1]:
+            # Room for a file full of such rows costs nothing until it is used, and saves moving them.
+            likely = int(1.2 * len(values) * self.source.size / len(text)) if start else 0
+            room = max(self.count, min(max(likely, 2 * start), MOST_VALUES // self.width))
+            before, self._columns = self._columns, np.empty((self.width, room))
+            self._columns[:, :start] = before[:, :start]
+        self._columns[:, start : self.count] = values.T
 
 
 def read_rows(source: Source, columns: Sequence[Column], body: Iterable[bytes], **rest: Any) -> Segment:

@@ -10,7 +10,7 @@ FIELDS = "#! FIELDS"
 
 
 def recognises(head: bytes) -> bool:
-    return f"\n{FIELDS}".encode() in b"\n" + head
+    return b"!" in head and f"\n{FIELDS}".encode() in b"\n" + head
 
 
 def segments(source: Source) -> Iterator[Segment]:

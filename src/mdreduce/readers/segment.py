@@ -61,7 +61,7 @@ class Segment:
         data = (
             values[:, leading:] if kept[:1] == [leading] and kept[-1] == len(columns) - 1 else values[:, kept]
         )
-        rest |= {role: values[:, index].copy() for role, index in clocks.items()}
+        rest |= {role: np.ascontiguousarray(values[:, index]) for role, index in clocks.items()}
         return cls([columns[index] for index in kept], data, **rest)
 
 

@@ -9,7 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,11 @@ class Source:
             raise self.error(f"has more than the limit of {MOST_COLUMNS:,} columns.")
 
     @cached_property
+    def size(self) -> int:
+        """Bytes on disk."""
+        return self.path.stat().st_size
+
+    @cached_property
     def head(self) -> bytes:
         """The start of the content, from which the format is recognised."""
         with closing(self.raw_chunks()) as chunks:
@@ -77,6 +82,7 @@ class Source:
 
     def raw_chunks(self) -> Generator[bytes, None, None]:
         """The decompressed bytes, in pieces."""
+        _keep_freed_memory()
         try:
             with self.path.open("rb") as file:
                 magic = file.peek(8)
@@ -132,20 +138,25 @@ class Source:
         for chunk in chunks:
             held.append(chunk)
             size += len(chunk)
-            if size > MOST_BYTES_HELD or (len(held) == 1 and self.path.stat().st_size > MOST_BYTES_HELD):
+            if max(size, self.size) > MOST_BYTES_HELD:
                 raise self.error(f"is larger than the limit of {MOST_BYTES_HELD >> 30} GiB for its format.")
         return b"".join(held)
 
-    def parts(self) -> Iterator[str | bytes]:
-        """Each line that starts with text, stripped, as `str`; each stretch of other lines as `bytes`."""
+    def parts(self, take: Callable[[bytes, int], int] | None = None) -> Iterator[str | bytes]:
+        """Each line that starts with text, stripped, as `str`; each stretch of other lines as `bytes`.
+
+        `take(chunk, start)` may deal with whole lines from a text line on, and says where it stopped.
+        """
         for chunk in self.chunks():
             start = 0
             if not _only_numbers(chunk):
-                for line in TEXT_LINE.finditer(b"\n" + chunk):
-                    if line.start() > start:
-                        yield chunk[start : line.start()]
-                    yield decode(line[1]).rstrip()
-                    start = line.end()
+                shifted = b"\n" + chunk
+                while line := TEXT_LINE.search(shifted, start):
+                    if (at := line.start()) > start:
+                        yield chunk[start:at]
+                    if not take or (start := take(chunk, at)) == at:
+                        yield decode(line[1]).rstrip()
+                        start = line.end()
             if start < len(chunk):
                 yield chunk[start:]
 
@@ -178,6 +189,24 @@ def decode(text: bytes) -> str:
 def quote(line: bytes) -> str:
     """The start of a line, fit for a message."""
     return repr(" ".join(decode(line[:400]).split())[:60])
+
+
+def any_window(text: bytes, test: Callable[[np.ndarray], Any]) -> bool:
+    """Whether `test` holds for any stretch of the text's byte codes. Stretches overlap by one byte.
+
+    It is many times faster than a search by `re` or `bytes`, and so spares one that would find nothing.
+    """
+    codes = np.frombuffer(text, np.uint8)
+    return any(test(codes[start : start + CHUNK_BYTES + 1]) for start in range(0, len(codes), CHUNK_BYTES))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back until it has seen a larger block freed; see mallopt(3).
+
+    Without this, each chunk's working memory is mapped afresh, which triples the time of a first read.
+    """
+    np.empty(32 * CHUNK_BYTES, np.uint8)
 
 
 def _full_chunks(pending: bytearray) -> Iterator[bytes]:

@@ -10,9 +10,9 @@ import numpy as np
 from mdreduce.readers.headings import columns_from
 from mdreduce.readers.numbers import BATCH_BYTES, Rows
 from mdreduce.readers.segment import Column, Segment
-from mdreduce.readers.source import MOST_COLUMNS, TEXT_LINE, Source, decode, quote
+from mdreduce.readers.source import MOST_COLUMNS, TEXT_LINE, Source, any_window, decode, quote
+from mdreduce.readers.table_cells import plain_rows
 from mdreduce.readers.table_layout import (
-    BLANKS,
     COMMENT,
     EMPTY_OR_RULE,
     FIX_PRINT_TITLE,
@@ -26,11 +26,7 @@ from mdreduce.readers.table_layout import (
 SAMPLE_ROWS = 100
 SAMPLE_BYTES = 100_000
 LONGEST_PREAMBLE = 10_000
-CELL_END = b"\x1f"
-EMPTY_ROW = re.compile(rb'\n[-=|+:,; \t"]++(?=\n)')
-COMMA_NUMBER = re.compile(rb"(?<![\d.,])[\d.]++,\d[\d.,]*+")
 ACCOUNTING_NEGATIVE = re.compile(rb'[,;\t]"?(\(\d++[.,]\d++\)|\d++[.,]\d++-)"?(?=[,;\t\n])')
-GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"
 
 
 def recognises(head: bytes) -> bool:
@@ -79,7 +75,7 @@ def _split_at_new_header(text: bytes, layout: Layout) -> tuple[bytes, bytes]:
     kept: list[bytes] = []
     start = 0
     known = {word for name in layout.names for word in re.findall(r"\w+", name)}
-    for found in TEXT_LINE.finditer(text):
+    for found in TEXT_LINE.finditer(text) if any_window(text, _has_text) else ():
         line = decode(found[1])
         words = re.findall(r"\w+", line)
         is_header = 2 * sum(word in known for word in words) >= max(len(words), len(known), 1)
@@ -94,10 +90,16 @@ def _split_at_new_header(text: bytes, layout: Layout) -> tuple[bytes, bytes]:
     return b"".join([*kept, text[start:]]), b""
 
 
+def _has_text(codes: np.ndarray) -> bool:
+    """Whether there is a mark from ! to *, or one beyond the digits that is no exponent's e."""
+    return (codes - ord("!")).min() <= ord("*") - ord("!") or (
+        (codes > ord("9")) & (codes | 32 != ord("e"))
+    ).any()
+
+
 def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) -> Segment:
     rows = Rows(source, layout.width, layout.words)
-    body = _with_decimal_points(source, layout, _with_cell_ends(body, layout.separator))
-    lines = io.BytesIO(_blank_separated(body, layout.separator))
+    lines = io.BytesIO(plain_rows(source, layout, body))
     while batch := lines.read(BATCH_BYTES) + lines.readline():
         rows.add(batch)
         if len(rows.damaged) > rows.count + LONGEST_PREAMBLE:
@@ -162,59 +164,3 @@ def _refuse_interleaved(source: Source, columns: list[Column], values: np.ndarra
                 f"has {count} rows for each time, one for each {column.name!r}. "
                 "Give each its own column or its own file."
             )
-
-
-def _with_cell_ends(body: bytes, separator: str) -> bytes:
-    """Unquoted and with CELL_END between cells, so that any comma left is part of a number."""
-    body = EMPTY_ROW.sub(b"", body)
-    if b"#" in body:
-        body = re.sub(rb" # .*", b"", body)
-    if b'"' in body:
-        lines = (cells(decode(line), separator) for line in body.splitlines() if line.strip())
-        return b"".join(CELL_END.join(cell.encode() for cell in line) + b"\n" for line in lines)
-    return body if separator == BLANKS else body.replace(separator.encode(), CELL_END)
-
-
-def _with_decimal_points(source: Source, layout: Layout, body: bytes) -> bytes:
-    if not body.isascii():
-        body = body.replace("−".encode(), b"-")
-        body = re.sub("\xa0|\u202f".encode(), b" ", body)
-    if b"'" in body:
-        body = re.sub(rb"'(?<=\d')(?=\d{3}(?!\d))", b"", body)
-    if b"," not in body:
-        return body
-    sample = layout.numbers + [decode(cell[0]) for cell in islice(COMMA_NUMBER.finditer(body), 1000)]
-    # A mark is surely the decimal one if it is the last in its number and cannot be grouping thousands.
-    sure = {mark: next((cell for cell in sample if _is_decimal_mark(mark, cell)), None) for mark in ",."}
-    if sure[","] and sure["."]:
-        raise source.error(f"mixes decimal commas ({sure[',']}) and points ({sure['.']}). Use one of them.")
-    if sure["."]:
-        return re.sub(rb",(?<=\d,)(?=\d{3}(?!\d))", b"", body)
-    doubtful = next((cell for cell in sample if "," in cell), None)
-    if doubtful and not sure[","] and layout.separator != ";":
-        if any(cell.count(",") > 1 for cell in sample):
-            return body.replace(b",", b"")
-        raise source.error(
-            f"the comma in {doubtful!r} may mark decimals or thousands. "
-            "Save the table with decimal points and without thousands separators."
-        )
-    return re.sub(rb"\.(?<=\d\.)(?=\d{3}(?!\d))", b"", body).replace(b",", b".")
-
-
-def _is_decimal_mark(mark: str, cell: str) -> bool:
-    marks = re.findall("[.,]", cell)
-    return marks[-1:] == [mark] and not re.fullmatch(GROUPED % re.escape(mark), cell)
-
-
-def _blank_separated(body: bytes, separator: str) -> bytes:
-    """With "nan" in empty cells and no blank inside a cell."""
-    body = body.replace(b"%", b"")
-    if separator == BLANKS and CELL_END not in body:
-        return body
-    body = b"\n" + body.replace(b"\t", b" ").replace(CELL_END + b" ", CELL_END)
-    if b" " in body:
-        body = re.sub(rb" (?<=\d )(?=\d{3}(?!\d))", b"", body)
-        body = re.sub(rb"(?<! ) ++(?=[\x1f\n])|(?<=[\x1f\n]) ++", b"", body).replace(b" ", b"~")
-    for before, after in [(CELL_END, CELL_END)] * 2 + [(b"\n", CELL_END), (CELL_END, b"\n")]:
-        body = body.replace(before + after, before + b"nan" + after)
-    return body.replace(CELL_END, b" ")

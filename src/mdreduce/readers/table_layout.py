@@ -12,7 +12,8 @@ BLANKS = " "
 SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # the earlier wins a tie
 COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0|NUM!|VALUE!|REF!)|%|!|//)[#%!]*")
 EMPTY_OR_RULE = re.compile(r"[-=|+:,;\s\"]*")
-WRITTEN_NUMBER = re.compile(r"[-+−]?(\d{1,3}([,.' \xa0\u202f]\d{3})+|\d*)([.,]\d*)?([eE][-+−]?\d+)? ?%?")
+AS_ASCII = str.maketrans("０１２３４５６７８９．＋－−\xa0\u202f", "0123456789.+--  ")
+WRITTEN_NUMBER = re.compile(r"[-+]?(\d{1,3}([,.' ]\d{3})+|\d*)([.,]\d*)?([eE][-+]?\d+)? ?%?")
 SPACED_HEADING = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^)\]]{0,40}[)\]])?')
 FIX_PRINT_TITLE = "# Fix print output"
 
@@ -50,6 +51,7 @@ def is_numeric(cell: str) -> bool:
     """Whether the cell is a number in any locale's notation."""
     if is_missing(cell):
         return False
+    cell = cell if cell.isascii() else cell.translate(AS_ASCII)
     return is_number(cell.encode()) or (bool(WRITTEN_NUMBER.fullmatch(cell)) and any(map(str.isdigit, cell)))
 
 
