@@ -1,6 +1,7 @@
 """Put the files of one run on one clock."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -8,6 +9,7 @@ import xarray as xr
 from mdreduce.config.ensemble import EnsembleConfig
 from mdreduce.ensemble.traces import tidy
 from mdreduce.errors import InputError
+from mdreduce.readers.blocks import rises
 from mdreduce.units import convert, factor, split
 
 # Engines print times to six digits or more.
@@ -29,19 +31,29 @@ class RunFile:
     # Whether NaN stands for an empty cell and not for a failed calculation.
     has_blanks: bool = False
 
+    @cached_property
+    def columns(self) -> dict[str, xr.Variable]:
+        """The data variables. Indexing the Dataset would build a DataArray each time, which is slow."""
+        return {str(name): self.data.variables[name] for name in self.data.data_vars}
+
+    @cached_property
+    def readings(self) -> np.ndarray:
+        """The file's own time axis, in the unit `clock`."""
+        return np.asarray(self.data.variables["time"].values, float)
+
     @property
     def clock(self) -> str:
-        return self.data["time"].attrs.get("units", "")
+        return self.data.variables["time"].attrs.get("units", "")
 
     @property
     def timed(self) -> bool:
         return self.clock not in ("step", "row")
 
-    @property
+    @cached_property
     def steps(self) -> np.ndarray | None:
-        if "step" not in self.data.coords and self.clock != "step":
-            return None
-        return self.data["step" if "step" in self.data.coords else "time"].to_numpy().astype(float)
+        if "step" in self.data.coords:
+            return self.data.variables["step"].values.astype(float)
+        return self.readings if self.clock == "step" else None
 
 
 def set_times(sources: list[RunFile], config: EnsembleConfig, style_unit: str) -> str:
@@ -82,17 +94,9 @@ def _own_time(source: RunFile, assumed: str, unit: str) -> np.ndarray:
             f"the time in {source.name} is in {source.clock or 'no stated unit'} and cannot be put in "
             f"{unit}. Give its unit, as in `units: {{time: ps}}`."
         )
-    time = source.data["time"].to_numpy().astype(float) * scale
-    if (np.diff(time) > 0).all():
-        return time
-    # Distinct rows whose printed times are equal: the clock ran evenly between the roundings.
-    distinct, first, count = np.unique(time, return_index=True, return_counts=True)
-    if len(distinct) < 2 or (np.diff(time) < 0).any():
+    if not rises(source.readings):
         raise SettingError(f"the time in {source.name} does not rise. Write it with more digits.")
-    even = np.linspace(time[0], time[-1], len(time))
-    if np.abs(even - time).max() <= np.diff(distinct).min():
-        return even
-    return _line_through(np.arange(len(time)), first + (count - 1) / 2, distinct)
+    return source.readings * scale
 
 
 def _later_part(source: RunFile, first: RunFile) -> bool:
@@ -103,7 +107,7 @@ def _later_part(source: RunFile, first: RunFile) -> bool:
 
 def _continues(source: RunFile, anchors: list[RunFile]) -> bool:
     steps = np.asarray(source.steps)
-    if len(steps) < 2 or not (np.diff(steps) > 0).all():
+    if len(steps) < 2 or not rises(steps):
         return False
     return not anchors or (_later_part(source, anchors[-1]) and steps[0] > np.asarray(anchors[-1].steps)[0])
 
@@ -141,7 +145,7 @@ def _counted_time(source: RunFile, sources: list[RunFile], timestep: float | Non
         raise SettingError(
             f"{source.name} has {has}. Give `timestep`, the time of one {one}, as in `timestep: 2 fs`."
         )
-    return source.data["time"].to_numpy().astype(float) * timestep
+    return source.readings * timestep
 
 
 def _origin(sources: list[RunFile]) -> float:

@@ -61,7 +61,7 @@ class Columns:
     def matching(self, wanted: str, spec: Variable, key: str) -> dict[str, str]:
         """The names that fit `wanted`, each under the text that its wildcards stand for."""
         sources = self._allowed(spec)
-        names = list(dict.fromkeys(str(name) for source in sources for name in source.data.data_vars))
+        names = list(dict.fromkeys(name for source in sources for name in source.columns))
         found = matching(wanted, names)
         if found and {"*", "?"} & set(wanted) and wanted not in names:
             return {_stood_for(wanted, name): name for name in found}
@@ -74,14 +74,14 @@ class Columns:
 
     def with_role(self, role: str) -> str | None:
         for source in self.sources:
-            for name, variable in source.data.data_vars.items():
+            for name, variable in source.columns.items():
                 if variable.attrs.get("role") == role and variable.ndim == 1:
-                    return str(name)
+                    return name
         return None
 
     def get(self, name: str, spec: Variable, key: str) -> Column:
         """One column. If several files hold it, they are parts of a restarted run or they must agree."""
-        first, *rest = [source for source in self._allowed(spec) if name in source.data.data_vars]
+        first, *rest = [source for source in self._allowed(spec) if name in source.columns]
         column = self._from(first, name, spec, key)
         for source in rest:
             part = self._from(source, name, spec, key).in_unit(column.unit, key)
@@ -106,12 +106,10 @@ class Columns:
         return [source for source in self.sources if spec.file in (None, source.entry + 1)]
 
     def _from(self, source: RunFile, name: str, spec: Variable, key: str) -> Column:
-        variable = source.data[name].transpose("time", ...)
-        if variable.dtype.kind not in "fiub":
-            raise SettingError(f"{key}: {name!r} in {source.name} holds text. Choose a column of numbers.")
-        values, ids = variable.to_numpy().astype(float, copy=False), None
+        variable = source.columns[name]
+        values, ids = variable.values, None
         if variable.ndim > 1:
-            ids = variable[variable.dims[1]].to_numpy()
+            ids = source.data.variables[variable.dims[1]].values
             if spec.select:
                 place = {int(one): index for index, one in enumerate(ids)}
                 if missing := [one for one in spec.select if one not in place]:

@@ -12,6 +12,8 @@ from mdreduce.ensemble.traces import Run
 # The median absolute deviation of a normal distribution, in standard deviations.
 NORMAL_MAD = 0.6745
 FEWEST_ROWS = 16
+# A run is cut into this many blocks to follow its level.
+BLOCKS = 16
 HEAT = ("temperature", "kinetic_energy")
 
 

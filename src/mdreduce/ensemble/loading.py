@@ -146,7 +146,7 @@ def _joined(name: str, sources: list[RunFile], config: EnsembleConfig) -> list[R
                 source.data.attrs["thermostatted"], records.get("thermostatted", 0)
             )
         if "last_stage" in source.data.attrs:
-            row = np.abs(source.data["time"].to_numpy() - source.data.attrs["last_stage"]).argmin()
+            row = np.abs(source.readings - source.data.attrs["last_stage"]).argmin()
             records["stage_time"] = source.time[row]
         error = source.data.attrs.get("engine_error")
         same_kind = [s for s in sources if s.data.attrs.get("format") == source.data.attrs.get("format")]
@@ -189,18 +189,21 @@ def _on_one_clock(name: str, columns: dict[str, Column], span: tuple[float, floa
     time = reduce(
         lambda one, other: one if np.array_equal(one, other) else np.union1d(one, other), clocks.values()
     )
+    has_value = np.zeros(len(time), bool)
     for key, column in columns.items():
-        finite = np.isfinite(column.values)
-        # NaN before the first value is a quantity not yet defined, such as an average.
-        failed = np.isinf(column.values) if column.has_blanks else ~finite & np.maximum.accumulate(finite)
-        failed &= (column.time >= span[0]) & (column.time <= span[1])
-        if failed.any() and column.time[failed][0] < run.records.get("nonfinite_time", np.inf):
-            run.records |= {"nonfinite_time": column.time[failed][0], "nonfinite_variable": key}
-        values = np.full(len(time), np.nan)
-        values[np.searchsorted(time, column.time[finite])] = column.values[finite]
+        values, finite = column.values, np.isfinite(column.values)
+        if len(values) < len(time) or not finite.all():
+            # NaN before the first value is a quantity not yet defined, such as an average.
+            failed = np.isinf(values) if column.has_blanks else ~finite & np.maximum.accumulate(finite)
+            failed &= (column.time >= span[0]) & (column.time <= span[1])
+            if failed.any() and column.time[failed][0] < run.records.get("nonfinite_time", np.inf):
+                run.records |= {"nonfinite_time": column.time[failed][0], "nonfinite_variable": key}
+            values = np.full(len(time), np.nan)
+            values[np.searchsorted(time, column.time[finite])] = column.values[finite]
+        has_value |= np.isfinite(values)
         run.values[key] = values
         run.attrs[key] = {"units": column.unit} | ({"role": column.role} if column.role else {})
-    rows = (time >= span[0]) & (time <= span[1]) & ~np.isnan(list(run.values.values())).all(axis=0)
+    rows = (time >= span[0]) & (time <= span[1]) & has_value
     if not rows.any():
         return Run(name, records={"problem": "it has no finite values."})
     run.time, run.values = time[rows], {key: values[rows] for key, values in run.values.items()}

@@ -10,17 +10,19 @@ import xarray as xr
 from tqdm import tqdm
 
 from mdreduce.config.ensemble import NUMBER_RECORDS, TEXT_RECORDS, ScreenSettings
-from mdreduce.ensemble import checks
+from mdreduce.ensemble.blow_up import blow_up, heating
+from mdreduce.ensemble.conservation import conservation
 from mdreduce.ensemble.discovery import wildcards
 from mdreduce.ensemble.evidence import FEWEST_ROWS, Evidence, Fault, median, moment
 from mdreduce.ensemble.outliers import outliers
+from mdreduce.ensemble.phase import SLOW_SHIFT, phase, slow_shift
 from mdreduce.ensemble.stages import experiment_starts, from_time, stopped_early
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, run_times, unstack
 from mdreduce.errors import InputError, suggest
 from mdreduce.units import convert
 
 COLUMNS = ["run", "status", "reason", "start", "end", "variable"]
-OWN_CHECKS = {"blow_up": checks.blow_up, "conservation": checks.conservation, "phase": checks.phase}
+OWN_CHECKS = {"blow_up": blow_up, "conservation": conservation, "phase": phase}
 # Fractions of a run: the least margin before a fault, and the least remainder worth keeping.
 LEAST_MARGIN, LEAST_REMAINDER = 0.02, 0.1
 REASONS_SHOWN = 5
@@ -162,17 +164,17 @@ def _examine(cases: list[Case], skip: list[str]) -> None:
                 part = whole.until(case.end)
         if crashed:
             case.faults = [fault._replace(could_be_meant=False) for fault in case.faults]
-            case.faults += checks.heating(whole.until(case.end)) if "blow_up" not in skip else []
+            case.faults += heating(whole.until(case.end)) if "blow_up" not in skip else []
     _excuse_shared_events(cases)
 
     sound = {
         index: whole.until(case.end) for index, (case, whole) in enumerate(zip(cases, evidence, strict=True))
     }
     if "phase" not in skip:
-        shifts = {index: checks.slow_shift(part) for index, part in sound.items() if part.series}
+        shifts = {index: slow_shift(part) for index, part in sound.items() if part.series}
         sizes = sorted(size for size, _ in shifts.values())
         # Where most runs warm or cool, that is the relaxation under study.
-        if len(sizes) < 2 or sizes[(len(sizes) - 1) // 2] < checks.SLOW_SHIFT / 5:
+        if len(sizes) < 2 or sizes[(len(sizes) - 1) // 2] < SLOW_SHIFT / 5:
             for index, (_, fault) in shifts.items():
                 cases[index].faults += [fault] if fault else []
     sound = {index: part for index, part in sound.items() if cases[index].end > -np.inf}

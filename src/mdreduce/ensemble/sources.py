@@ -15,7 +15,7 @@ from mdreduce.errors import InputError, suggest
 from mdreduce.readers import list_blocks, matching, read
 from mdreduce.readers.source import Source
 
-DUMP_COLUMNS = re.compile(rb"^ITEM: ATOMS(.*)", re.MULTILINE)
+DUMP_COLUMNS = re.compile(rb"\nITEM: ATOMS(.*)")
 REPLICA_COLUMN = re.compile(
     r"(run|rep|replica|seed|traj|trajectory|atom|particle)([ _]?(id|no))?", re.IGNORECASE
 )

@@ -47,10 +47,10 @@ def stack(runs: list[Run]) -> xr.Dataset:
     for run in runs:
         attrs |= {name: own for name, own in run.attrs.items() if not attrs.get(name, {}).get("units")}
     time = max((run.time for run in runs), key=len)
-    rows = [np.searchsorted(time, run.time).clip(max=len(time) - 1) for run in runs]
+    found = [_rows_within(time, run.time) for run in runs]
     # The union of different clocks would grow with the square of their number.
-    shared = all(np.array_equal(time[own], run.time) for own, run in zip(rows, runs, strict=True))
-    rows = rows if shared else [np.arange(len(run.time)) for run in runs]
+    shared = all(own is not None for own in found)
+    rows = found if shared else [slice(len(run.time)) for run in runs]
 
     def table(columns: list[np.ndarray | None]) -> np.ndarray:
         values = np.full((len(runs), len(time)), np.nan)
@@ -78,6 +78,14 @@ def stack(runs: list[Run]) -> xr.Dataset:
     return xr.Dataset(variables, coords, _ensemble_attrs(runs, attrs))
 
 
+def _rows_within(time: np.ndarray, own: np.ndarray) -> slice | np.ndarray | None:
+    """Where `time` has the times `own`; None if it lacks any."""
+    if np.array_equal(time[: len(own)], own):
+        return slice(len(own))
+    rows = np.searchsorted(time, own).clip(max=len(time) - 1)
+    return rows if np.array_equal(time[rows], own) else None
+
+
 def unstack(traces: xr.Dataset) -> list[Run]:
     """Each run of the traces, on the rows where it has a value. Any Dataset on (run, time) will do."""
     times = run_times(traces)
@@ -94,11 +102,11 @@ def unstack(traces: xr.Dataset) -> list[Run]:
     for index, name in enumerate(traces["run"].to_numpy()):
         present = {key: ~np.isnan(table[index]) for key, table in tables.items()}
         rows = np.any([np.zeros(times.shape[1], dtype=bool), *present.values()], axis=0)
-        values = {key: table[index, rows] for key, table in tables.items() if present[key].any()}
+        values = {key: table[index][rows] for key, table in tables.items() if present[key].any()}
         own = {key: column[index] for key, column in records.items()}
         own_attrs = {key: attrs[key] for key in ("time", *values) if values}
         style = traces.attrs.get("unit_style", "") if values else ""
-        runs.append(Run(str(name), times[index, rows], values, own_attrs, own, style))
+        runs.append(Run(str(name), times[index][rows], values, own_attrs, own, style))
     return runs
 
 

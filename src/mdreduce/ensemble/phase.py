@@ -1,0 +1,133 @@
+"""Runs that melt, crystallise or otherwise change their structure."""
+
+import numpy as np
+
+from mdreduce.ensemble.evidence import (
+    BLOCKS,
+    HEAT,
+    Evidence,
+    Fault,
+    Series,
+    block_medians,
+    digits_to_part,
+    in_blocks,
+    median,
+)
+
+# Steps that mark a change of phase: in the temperature, and in the potential over the kinetic energy.
+TEMPERATURE_STEP, LATENT_HEAT = 0.04, 0.15
+SLOW_SHIFT = 0.15
+PLATEAU = 3  # blocks
+
+
+def phase(evidence: Evidence) -> list[Fault]:
+    """A step from one steady state to another, as latent heat gives."""
+    heat, kinetic, potential = evidence.heat, evidence.kinetic, evidence.first("potential_energy")
+    if evidence.few_particles:
+        return []
+    # Under a thermostat only the potential energy can show it.
+    if heat and evidence.isolated is not False and (step := _step(heat, TEMPERATURE_STEP * heat.level, 3)):
+        return [_stepped(heat, step, evidence)]
+    if not potential or (heat and np.ptp(block_medians(heat.values, 8)) > 0.1 * heat.level + 2 * heat.noise):
+        return []
+    step = _step(potential, LATENT_HEAT * kinetic.level, 4) if kinetic else _step(potential, 0, 6)
+    return [_stepped(potential, step, evidence)] if step else []
+
+
+def _stepped(series: Series, step: tuple[float, float, float], evidence: Evidence) -> Fault:
+    onset, before, after = step
+    digits = digits_to_part(before, after)
+    what = "melts or disorders" if (after < before) == (series.role in HEAT) else "crystallises or orders"
+    # Damage done in the first swings is hidden by them, and what shows is only its healing.
+    if drive := _violent_start(evidence):
+        what = f"is driven hard enough to disorder: {drive}, and the structure still changes"
+    reason = (
+        f"{what} after {evidence.at(onset)}: {series.name} steps from {before:.{digits}g} to "
+        f"{series.show(after, digits)}"
+    )
+    start, span = series.time[0], series.time[-1] - series.time[0]
+    # After an early change there is no telling which state was meant, so nothing is kept.
+    margin = span / BLOCKS if onset - start >= 0.4 * span else np.inf
+    return Fault("phase", series.name, reason, onset, margin, could_be_meant=True)
+
+
+def _violent_start(evidence: Evidence) -> str:
+    """Words for a wave that starts with as much energy as the heat and then loses it; else ""."""
+    wave, kinetic = evidence.studied, evidence.kinetic
+    if not wave or not kinetic or wave.unit != kinetic.unit or wave.level > 0.1 * kinetic.level:
+        return ""
+    start = wave.values[: max(len(wave.values) // 10, 1)].max()
+    share = start / kinetic.level
+    return f"{wave.name} starts at {wave.show(start, 4)} ({share:.0%} of the kinetic energy)" * bool(
+        share > 0.5
+    )
+
+
+def _step(series: Series, least: float, sigmas: float) -> tuple[float, float, float] | None:
+    """The onset and the two levels of a lasting step between plateaus, sought on ever shorter openings."""
+    rows, values = len(series.values), series.values
+    final = median(values[-max(rows // 8, 4) :])
+    while rows >= 4 * BLOCKS:
+        levels = block_medians(values[:rows], BLOCKS)
+        if np.ptp(levels) <= least:
+            return None
+        # The first blocks may still ring or relax from how the run was started.
+        for skipped in (0, 1):
+            if found := _plateaus(values[:rows], levels, skipped, least, sigmas):
+                block, before, after = found
+                if 0.7 <= (final - before) / (after - before) <= 1.5:
+                    return float(series.time[rows % BLOCKS + block * (rows // BLOCKS)]), before, after
+        rows //= 2
+    return None
+
+
+def _plateaus(
+    values: np.ndarray, levels: np.ndarray, skipped: int, least: float, sigmas: float
+) -> tuple[int, float, float] | None:
+    """The block where the first plateau ends, and the two levels."""
+    before, after = median(levels[skipped : skipped + PLATEAU]), median(levels[-PLATEAU:])
+    size = abs(after - before)
+    if size <= least:
+        return None
+    progress = (levels[skipped:] - before) / (after - before)
+    leaves = int(np.argmax(np.abs(progress) > 0.2))
+    arrives = len(progress) - int(np.argmax(np.abs(progress[::-1] - 1) > 0.2))
+    if leaves < PLATEAU or arrives > len(progress) - 2 or not -0.2 < progress.min() < progress.max() < 1.3:
+        return None
+    # A relaxation is steepest at its start, and a step is not.
+    if (levels[0] - before) / (after - before) < -0.15:
+        return None
+    rise = progress[2:] - progress[:-2]
+    jitter = median(np.abs(np.diff(progress, 2)))
+    if np.ptp(progress[:PLATEAU]) + jitter > 0.3 * rise.max():
+        return None
+    # On a plateau the noise is faster than the blocks. A slow swing or a random walk has no such stretch.
+    scatter = in_blocks(values, BLOCKS)[skipped:].std(axis=1)
+    noise = [median(scatter[:leaves]), median(scatter[arrives:])]
+    wander = [np.std(progress[:PLATEAU]) * size, np.std(progress[-PLATEAU:]) * size]
+    if size < sigmas * np.hypot(noise, wander).max() or wander[0] > noise[0] or max(wander) > size / 12:
+        return None
+    calm = np.flatnonzero(np.abs(progress[:leaves]) < 0.05)
+    return skipped + int(calm[-1]), before, after
+
+
+def slow_shift(evidence: Evidence) -> tuple[float, Fault | None]:
+    """How far the temperature of an isolated run moves after its start, and the fault if that is far."""
+    heat = evidence.heat
+    if not heat or len(heat.values) < 4 * BLOCKS or evidence.few_particles or not evidence.isolated:
+        return 0.0, None
+    levels = block_medians(heat.values, BLOCKS)
+    before, after = median(levels[1:3]), median(levels[-PLATEAU:])
+    shift = abs(after - before) / before if before > 0 else 0.0
+    if shift < SLOW_SHIFT or abs(after - before) < 6 * heat.noise:
+        return shift, None
+    # The energy under study may itself be what heats or cools the rest.
+    if studied := evidence.studied:
+        released = np.ptp(block_medians(studied.values, BLOCKS)[1:])
+        if not evidence.kinetic or released > 0.25 * shift * evidence.kinetic.level:
+            return shift, None
+    reason = (
+        f"{'crystallises or orders' if after > before else 'melts or disorders'}: at constant total energy, "
+        f"{heat.name} moves from {before:.3g} to {heat.show(after)} ({(after - before) / before:+.0%})"
+    )
+    return shift, Fault("phase", heat.name, reason)
