@@ -1,4 +1,4 @@
-"""Reading speed against other LAMMPS log readers, and the memory needed for one atom of a large dump.
+"""Reading speed against other readers of logs and .edr files, and the memory for one atom of a large dump.
 
     python benchmarks/reading.py [--rows 2000 1000000] [--dump-gb 1]
 
@@ -7,6 +7,7 @@ Times are the best of several warm calls, by the wall clock and in CPU time over
 
 import argparse
 import json
+import struct
 import subprocess
 import sys
 import tempfile
@@ -18,8 +19,9 @@ from typing import Any
 import lammps_logfile
 import log_lammps_reader
 import numpy as np
+import pyedr
 from inputs import LAYOUTS, write_log
-from timing import print_rows
+from timing import best_seconds, print_rows, print_table
 
 import mdreduce
 
@@ -67,6 +69,29 @@ def compare_log_readers(path: Path, rows: int, layout: str) -> list:
     ]
 
 
+def compare_edr_readers(path: Path, frames: int = 20_000, terms: int = 40) -> None:
+    """In single precision, with running sums in every frame but the first, as GROMACS writes it."""
+    names = [f"Term {number:03}" for number in range(terms)]
+    values = np.random.default_rng(0).standard_normal((frames, terms, 3)).astype(">f4")
+    with path.open("wb") as file:
+        file.write(struct.pack(">iii", -55555, 5, terms))
+        file.writelines(struct.pack(">i8si4s", 8, name.encode(), 1, b"K") for name in names)
+        for frame, row in enumerate(values):
+            summed = 10 if frame else 0
+            file.write(
+                struct.pack(">fiidqiqd", -2e10, -7777777, 5, frame / 50, 10 * frame, summed, 10, 0.002)
+            )
+            file.write(struct.pack(">i20x", terms) + (row if summed else row[:, 0]).tobytes())
+    ours, theirs = mdreduce.read(path), pyedr.edr_to_dict(path)
+    for name in names:
+        np.testing.assert_array_equal(ours[name], theirs[name])
+    seconds = {
+        "mdreduce": best_seconds(lambda: mdreduce.read(path)),
+        "pyedr": best_seconds(lambda: pyedr.edr_to_dict(path), calls=1),
+    }
+    print_table(f".edr, {frames:,} frames of {terms} terms", seconds, target=2)
+
+
 def write_dump(path: Path, size: float) -> list[float]:
     """A dump of unsorted atoms, and the vx of atom 77 in each frame."""
     random = np.random.default_rng(0)
@@ -107,6 +132,7 @@ def main() -> None:
             ["LAMMPS log", "mdreduce, ms", *(f"{name}, ratio (in CPU time)" for name in list(READERS)[1:])],
             (compare_log_readers(path, rows, layout) for rows in options.rows for layout in LAYOUTS),
         )
+        compare_edr_readers(path)
         if options.dump_gb:
             measure_dump(path, options.dump_gb)
 

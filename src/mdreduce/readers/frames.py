@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mdreduce.readers.numbers import is_number, parse_lines
+from mdreduce.readers.numbers import count_lines, is_number, parse_lines
 from mdreduce.readers.segment import Column, Segment, wanted
 from mdreduce.readers.source import Source
 
@@ -32,16 +32,14 @@ class Frames:
 
     def add(self, bodies: Sequence[bytes]) -> None:
         """More whole lines of the last frame that had any added, then the lines of each frame since."""
-        text = b"".join(bodies if self.received else bodies[1:])
-        sizes = np.fromiter(map(len, bodies), int, len(bodies))[0 if self.received else 1 :]
-        line_ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-        counts = np.diff(np.searchsorted(line_ends, np.cumsum(sizes)), prepend=0)
+        bodies = bodies if self.received else bodies[1:]
+        text, counts = b"".join(bodies), np.fromiter(map(count_lines, bodies), int, len(bodies))
         before = self.received.pop() if self.received else 0
         first, totals = len(self.received), counts.copy()
         totals[:1] += before
         self.received += totals.tolist()
         if text and self.words is None:
-            self._choose_columns(text[: line_ends[0]].split())
+            self._choose_columns(text[: text.index(b"\n")].split())
         if text and not self.skips_values:
             frame = np.repeat(np.arange(first, first + len(counts), dtype=np.int32), counts)
             place = np.arange(1, len(frame) + 1) + np.repeat(totals - np.cumsum(counts), counts)
@@ -73,7 +71,7 @@ class Frames:
             chosen = np.isin(ids, self.source.select)
             frame, ids, values = frame[chosen], ids[chosen], values[chosen]
         self.source.reserve(len(ids) * len(self.kept))
-        self._parsed.append((frame, ids, values[:, self.kept]))
+        self._parsed.append((frame, ids, values.take(self.kept, axis=1)))
 
     def segment(self, dimension: str, **rest: Any) -> Segment:
         """The complete frames. An id that a frame lacks is NaN there."""
@@ -109,13 +107,14 @@ class Frames:
         self.source.reserve(max(0, int(np.prod(shape)) - sum(part.size for *_, part in self._parsed)))
         values, row = np.empty(shape), np.cumsum(whole) - 1
         filled = np.zeros(shape[:2], bool)
-        lines = 0
+        lines, has_no_gaps = 0, len(ids) and ids[-1] - ids[0] == len(ids) - 1
         while self._parsed:
             frame, own, part = self._parsed.pop()
-            sound = whole[frame]
-            place = row[frame[sound]], np.searchsorted(ids, own[sound])
-            values[place], filled[place] = part[sound], True
-            lines += int(sound.sum())
+            if not (sound := whole[frame]).all():
+                frame, own, part = frame[sound], own[sound], part[sound]
+            place = row[frame], own - ids[0] if has_no_gaps else np.searchsorted(ids, own)
+            values[place], filled[place] = part, True
+            lines += len(part)
         if np.count_nonzero(filled) < lines:
             raise self.source.error(f"the same {dimension} appears twice in one frame.")
         values[~filled] = np.nan

@@ -5,8 +5,10 @@ It is big-endian XDR: the terms' names, then frames. Counts are checked against 
 
 import re
 import struct
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +24,7 @@ VERSION_1 = re.compile(rb"\0\0..\0\0\0[\x01-\x40][!-~]", re.DOTALL)
 NEWEST_VERSION = 5
 ITEM_BYTES = {0: 4, 1: 4, 2: 8, 3: 8, 4: 4}  # int, float, double, int64, char
 STRING_TYPE = 5
-FEWEST_ALIKE = 8
+LAYOUTS_KEPT = 4
 
 
 class Unreadable(Exception):
@@ -48,15 +50,12 @@ class Stream:
         self.taken.append(slice(start, self.at))
         return struct.unpack_from(f">{codes}", self.data, start)
 
-    def alike(self, start: int, most: int) -> int:
-        """Move past up to `most` records laid out as the one just read from `start`; give their number."""
-        size = self.at - start
-        count = min(1 + most, (len(self.data) - start) // size)
-        records = np.frombuffer(self.data, np.uint8, count * size, start).reshape(count, size)
-        layout = records[:, np.r_[tuple(self.taken)] - start]
-        found = int(np.argmax(np.append((layout[1:] != layout[0]).any(axis=1), True)))
-        self.at += found * size
-        return found
+    def taken_since(self, start: int) -> struct.Struct:
+        """What picks the bytes in `taken` out of a record like the one just read from `start`."""
+        codes = ""
+        for part in self.taken:
+            codes, start = f"{codes}{part.start - start}x{part.stop - part.start}s", part.stop
+        return struct.Struct(f"{codes}{self.at - start}x")
 
     def repeats(self, count: int) -> range:
         if not 0 <= 4 * count <= len(self.data) - self.at:
@@ -70,6 +69,22 @@ class Stream:
 
     def has(self, expected: bytes, ahead: int = 0) -> bool:
         return self.data.startswith(expected, self.at + ahead)
+
+
+class Field(NamedTuple):
+    """Numbers in a frame: their type, and the bytes before the first and from one to the next."""
+
+    type: str
+    offset: int
+    stride: int = 0
+    length: int = 1
+
+    def gather(self, data: bytes, starts: np.ndarray) -> np.ndarray:
+        """Shape (frames, length), for frames that begin at `starts`."""
+        at_every_byte = np.ndarray(
+            (starts[-1] + 1, self.length), self.type, data, self.offset, (1, self.stride)
+        )
+        return at_every_byte[starts]
 
 
 def recognises(head: bytes) -> bool:
@@ -87,36 +102,47 @@ def segments(source: Source) -> Iterator[Segment]:
             raise source.error(
                 "its list of energy terms is cut short, damaged or of a version above 5."
             ) from None
-        if tables := list(_frames(source, stream, version, len(columns))):
-            times, steps, values = (np.concatenate(parts, dtype=float) for parts in zip(*tables, strict=True))
+        starts = _find_frames(source, stream, version, len(columns))
+        if rows := sum(map(len, starts.values())):
+            source.reserve(rows * len(columns))
+            in_order = np.sort(np.concatenate(list(starts.values())))
+            times, steps, values = tables = [np.empty((rows, width)) for width in (1, 1, len(columns))]
+            for fields, own in starts.items():
+                for table, one in zip(tables, fields, strict=True):
+                    table[np.searchsorted(in_order, own)] = one.gather(stream.data, own)
             attrs = {"unit_style": "gromacs"}
-            yield Segment(columns, values, steps, times, "ps", attrs, time_leads=True)
+            yield Segment(columns, values, steps[:, 0], times[:, 0], "ps", attrs, time_leads=True)
 
 
-def _frames(source: Source, stream: Stream, version: int, terms: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """The times, steps and energies of each stretch of frames that are laid out alike."""
-    rows = streak = size = 0
-    while stream.at < len(stream.data) and not stream.has(NAMES_MAGIC):
-        start, stream.taken = stream.at, []
-        try:
-            fields = _frame(stream, version, terms)
-        except Unreadable:
-            source.note(f"dropped what follows frame {rows}, which is cut short or damaged")
-            stream.at = len(stream.data)
-            return
-        streak, size = streak if stream.at - start == size else 0, stream.at - start
-        # Looking ahead pays only where frames have been of one size, and the further the longer they have.
-        count = 1 + (stream.alike(start, FEWEST_ALIKE * streak) if streak >= FEWEST_ALIKE else 0)
-        streak += count
-        if fields:
-            source.reserve(count * terms)
-            rows += count
-            time, step, (kind, at, stride) = fields
-            yield (
-                np.ndarray(count, time[0], stream.data, time[1], size),
-                np.ndarray(count, step[0], stream.data, step[1], size),
-                np.ndarray((count, terms), kind, stream.data, at, (size, stride)),
-            )
+def _find_frames(
+    source: Source, stream: Stream, version: int, terms: int
+) -> dict[tuple[Field, ...], np.ndarray]:
+    """Where the frames with energies start, by how they are laid out."""
+    starts: dict[tuple[Field, ...], list[int]] = {}
+    # Most frames are laid out as one shortly before, which one comparison shows.
+    recent: deque[tuple[struct.Struct, tuple, list[int]]] = deque(maxlen=LAYOUTS_KEPT)
+    data = stream.data
+    while (start := stream.at) < len(data):
+        for layout, marks, alike in recent:
+            if start + layout.size <= len(data) and layout.unpack_from(data, start) == marks:
+                alike.append(start)
+                stream.at += layout.size
+                break
+        else:
+            if stream.has(NAMES_MAGIC):
+                break
+            stream.taken = []
+            try:
+                fields = _frame(stream, version, terms)
+            except Unreadable:
+                rows = sum(map(len, starts.values()))
+                source.note(f"dropped what follows frame {rows}, which is cut short or damaged")
+                stream.at = len(data)
+                break
+            layout, alike = stream.taken_since(start), starts.setdefault(fields, []) if fields else []
+            alike.append(start)
+            recent.appendleft((layout, layout.unpack_from(data, start), alike))
+    return {fields: np.array(own) for fields, own in starts.items()}
 
 
 def _names(stream: Stream) -> tuple[int, list[Column]]:
@@ -131,21 +157,23 @@ def _names(stream: Stream) -> tuple[int, list[Column]]:
     return version, columns
 
 
-def _frame(stream: Stream, version: int, terms: int) -> tuple[tuple, tuple, tuple] | None:
-    """The type and position of the time, the step and the energies, with the bytes between energies.
+def _frame(stream: Stream, version: int, terms: int) -> tuple[Field, ...]:
+    """The time, the step and the energies; nothing for a frame that holds only extra blocks."""
+    start = stream.at
 
-    None for a frame that holds only extra blocks.
-    """
+    def number(code: str) -> Field:
+        return Field(f">{code}", stream.skip(struct.calcsize(f">{code}")) - start)
+
     if version == 1:
         real = "d" if stream.has(struct.pack(">i", terms), ahead=12) else "f"
-        time, step = (f">{real}", stream.skip(struct.calcsize(real))), (">i4", stream.skip(4))
+        time, step = number(real), number("i")
         stride = 4
     else:
         real = "f" if stream.has(FRAME_MAGIC, ahead=4) else "d"
         _, magic, version = stream.take(f"{real}4si")
         if magic != FRAME_MAGIC:
             raise Unreadable
-        time, step = (">d", stream.skip(8)), (">i8", stream.skip(8))
+        time, step = number("d"), number("q")
         (summed,) = stream.take("i")
         stream.skip(8 * (version >= 3) + 8 * (version >= 5))
         stride = 3 if summed > 0 else 1  # each value may be followed by its running sums
@@ -164,7 +192,7 @@ def _frame(stream: Stream, version: int, terms: int) -> tuple[tuple, tuple, tupl
             stream.take("ii") for _ in stream.repeats(blocks) for _ in stream.repeats(*stream.take("4xi"))
         ]
     stream.skip(12)
-    energies = f">{real}", stream.skip(count * stride * size), stride * size
+    energies = Field(f">{real}", stream.skip(count * stride * size) - start, stride * size, count)
     for kind, length in extras:
         if kind == STRING_TYPE:
             for _ in stream.repeats(length):
@@ -172,4 +200,4 @@ def _frame(stream: Stream, version: int, terms: int) -> tuple[tuple, tuple, tupl
                 stream.string()
         else:
             stream.skip(length * ITEM_BYTES[kind] if kind in ITEM_BYTES else -1)
-    return (time, step, energies) if count else None
+    return (time, step, energies) if count else ()

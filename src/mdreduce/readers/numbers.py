@@ -69,6 +69,8 @@ def parse_lines(text: bytes, width: int, words: Collection[int] = ()) -> tuple[n
 
 
 def count_lines(text: bytes) -> int:
+    if len(text) < 4000:  # too short to repay NumPy's overhead
+        return text.count(b"\n")
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
