@@ -65,7 +65,7 @@ def sample(optimum: Optimum, settings: FitSettings, seed: int) -> Draws:
             break
         optimum = minimise(optimum.problem, np.where(deeper[:, None, None], ends, optimum.u))
         chains |= sampler.warmed_up(optimum, np.flatnonzero(deeper))
-    sampler.advance(list(chains.values()), settings.warmup + settings.draws, "Sampling")
+    sampler.advance(list(chains.values()), sampler.warmup + settings.draws, "Sampling")
 
     def stacked(*parts: np.ndarray) -> np.ndarray:
         return (
@@ -74,7 +74,7 @@ def sample(optimum: Optimum, settings: FitSettings, seed: int) -> Draws:
             .transpose(1, 2, 0, *range(3, parts[0].ndim + 2))
         )
 
-    kept = slice(settings.warmup, settings.warmup + settings.draws)
+    kept = slice(sampler.warmup, sampler.warmup + settings.draws)
     found = jax.tree.map(stacked, *(take(chains[key].record(), kept) for key in sorted(chains)))
     return Draws(found.pop("u").reshape(settings.chains, settings.draws, -1, optimum.u.shape[-1]), found)
 
@@ -90,13 +90,20 @@ class _Chain:
 
     def record(self) -> dict[str, np.ndarray]:
         record = jax.tree.map(lambda *parts: np.concatenate(parts), *self.blocks)
+        del record["slope"]
         z, (mode, whitening) = record.pop("z"), jax.device_get(self.arguments[1:])
         return record | {"u": whitening.moved(self.problem, np.broadcast_to(mode, (len(z), *mode.shape)), z)}
+
+
+def _agree_on(chains: list[_Chain], **tuning: Any) -> None:
+    for chain in chains:
+        chain.position = chain.position._replace(**jax.device_put(tuning))
 
 
 class _Sampler:
     def __init__(self, problem: Problem, settings: FitSettings, seed: int) -> None:
         self.problem, self.settings, self.seed = problem, settings, seed
+        self.warmup = max(1, -(-settings.warmup // STEPS_PER_CALL)) * STEPS_PER_CALL
         members, times = problem.members.shape[1], problem.cases.rows.time
         self.dimension = len(problem.shared) + members * len(problem.own)
         self.one_clock = members > 1 and bool(np.all(times == times[0]))
@@ -137,9 +144,19 @@ class _Sampler:
                 # From the optimiser's gradient, which is compiled already.
                 cost, gradient = fit.evaluate(whitening.moved(fit, optimum.u[[group]], z[None]))
                 slope = whitening.slope(fit, gradient)[0]
-                start = jax.device_put(nuts.Position(z, cost[0], slope, nuts.first_step(self.dimension)))
+                start = jax.device_put(nuts.begin(z, cost[0], slope))
                 chains[group, number] = _Chain(self.problem, arguments, random, start, [])
-        self.advance(list(chains.values()), max(self.settings.warmup, 1), "Warming up")
+        fits = [
+            [chains[group, number] for number in range(self.settings.chains)] for group in groups.tolist()
+        ]
+        self.advance(list(chains.values()), self.warmup // 2, "Warming up")
+        for fellows in fits:
+            seen = ([block[name] for chain in fellows for block in chain.blocks] for name in ("z", "slope"))
+            _agree_on(fellows, **nuts.likeliest_normal(*map(np.concatenate, seen)))
+        self.advance(list(chains.values()), self.warmup, "Warming up")
+        for fellows in fits:
+            # A chain with a longer step has not yet met what shortened the others'.
+            _agree_on(fellows, step=np.min([chain.position.step for chain in fellows]))
         return chains
 
     def advance(self, chains: list[_Chain], until: int, label: str) -> None:
@@ -149,7 +166,7 @@ class _Sampler:
             for _ in range(calls):
                 done = len(chain.blocks) * STEPS_PER_CALL
                 draws = range(done, done + STEPS_PER_CALL)
-                chance = nuts.chances(chain.random, self.dimension, draws, self.settings.warmup)
+                chance = nuts.chances(chain.random, self.dimension, draws, self.warmup)
                 chain.position, block = self._draw(chain.arguments, chain.position, chance)
                 chain.blocks.append(jax.device_get(block))
                 bar.update(STEPS_PER_CALL)
