@@ -25,5 +25,9 @@ rule all:
         "Open results/report.html"
 
 
+onstart:
+    hooks.lift_rate_limit(workflow)
+
+
 onerror:
     hooks.salvage(workflow, plan)

@@ -8,4 +8,4 @@ sys.path.extend(filter(None, os.environ.get("MDREDUCE_HOME", "").split(os.pathse
 
 from mdreduce.workflow.runner import main
 
-sys.exit(main(*sys.argv[1:]))
+main(*sys.argv[1:])

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy
 
 DEEPEST_TREE = 8
 # A normal posterior is safe with long steps. Any other may narrow where warm-up never went.
@@ -22,6 +22,8 @@ TOLERABLE_MISFIT = 0.3
 LONGEST_STEP = 1.15
 # In e-folds of the step. It does not fade as warm-up goes on, so a step that ever diverges is left behind.
 SHORTENING_AFTER_DIVERGENCE = 0.15
+
+CostAndSlope = Callable[[Array], tuple[Array, Array]]
 
 
 class Position(NamedTuple):
@@ -67,16 +69,26 @@ def chances(random: np.random.Generator, dimension: int, draws: range, warmup: i
     )
 
 
-def draw(
-    cost: Callable[[Array], Array], start: Position, chance: Chance
-) -> tuple[Position, dict[str, Array]]:
+def draw(cost_and_slope: CostAndSlope, start: Position, chance: Chance) -> tuple[Position, dict[str, Array]]:
     """The last position, and for each draw its z, its slope and its statistics under ArviZ's names."""
-    _, leapfrog = velocity_verlet(cost, euclidean_kinetic_energy)
+
+    def leapfrog(step: Array, mobility: Array, state: tuple) -> tuple:
+        z, momentum, _, slope = state
+        momentum -= step / 2 * slope
+        z += step * mobility * momentum
+        cost, slope = cost_and_slope(z)
+        return z, momentum - step / 2 * slope, cost, slope
 
     def one(at: Position, chance: Chance) -> tuple[Position, dict[str, Array]]:
-        state, mass = (at.z, chance.momentum / at.scale, at.cost, at.slope), at.scale**2
+        state, mobility = (at.z, chance.momentum / at.scale, at.cost, at.slope), at.scale**2
         tree = build_tree(
-            leapfrog, euclidean_kinetic_energy, state, mass, at.step, chance.key, max_tree_depth=DEEPEST_TREE
+            leapfrog,
+            euclidean_kinetic_energy,
+            state,
+            mobility,
+            at.step,
+            chance.key,
+            max_tree_depth=DEEPEST_TREE,
         )
         acceptance = tree.sum_accept_probs / tree.num_proposals
         misfit = jnp.mean((at.slope * at.scale - (at.z - at.centre) / at.scale) ** 2)

@@ -1,8 +1,7 @@
 """Posterior draws by NUTS, started at the mode with its Hessian as the metric."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -109,22 +108,39 @@ class _Sampler:
         self.one_clock = members > 1 and bool(np.all(times == times[0]))
         self._draw = compiled(lambda arguments, *rest: nuts.draw(self._potential(*arguments), *rest))
 
-    def _potential(self, cases: Case, mode: Array, whitening: Whitening) -> Callable[[Array], Array]:
+    def _potential(self, cases: Case, mode: Array, whitening: Whitening) -> nuts.CostAndSlope:
+        """Summed over batches of runs, whose intermediate arrays stay in the cache."""
+        problem, (runs, size) = self.problem, mode.shape
+        batches = -(-runs // problem.objective.gradient.size)
+        width, split = -(-runs // batches), len(problem.shared)
         # What is common to all runs is not mapped over, so it is computed once.
-        problem, indices = self.problem, range(mode.shape[1])
         clock = None if self.one_clock else 0
-        case_axes = Case._make([Rows(clock, clock, 0, 0), *[0] * (len(Case._fields) - 1)])
+        axes = Case._make([Rows(clock, clock, 0, 0), *[0] * (len(Case._fields) - 1)])
         costs = jax.vmap(
-            problem.objective.cost, (case_axes, [None if i in problem.shared else 0 for i in indices])
+            problem.objective.cost, (axes, [None if i in problem.shared else 0 for i in range(size)])
         )
 
-        def cost(z: Array) -> Array:
-            shared, own = whitening.parts(z[None], jnp)
-            u = {index: mode[0, index] + shared[0, k] for k, index in enumerate(problem.shared)}
-            u |= {index: mode[:, index] + own[0, :, k] for k, index in enumerate(problem.own)}
-            return jnp.sum(costs(cases, [u[index] for index in indices]))
+        def cost(z: Array, first: Array) -> Array:
+            start = jnp.minimum(first, runs - width)
 
-        return cost
+            def cut(axis: int | None, tree: Any) -> Any:
+                part = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=width, axis=axis)
+                return tree if axis is None else jax.tree.map(part, tree)
+
+            theirs = jnp.r_[z[:split], cut(0, z[split:].reshape(runs, len(problem.own))).ravel()]
+            shared, own = Whitening(whitening.shared_root, *cut(1, whitening[1:])).parts(theirs[None], jnp)
+            u = {index: mode[0, index] + shared[0, k] for k, index in enumerate(problem.shared)}
+            u |= {index: cut(0, mode)[:, index] + own[0, :, k] for k, index in enumerate(problem.own)}
+            batch = jax.tree.map(cut, axes, cases, is_leaf=lambda axis: axis is None)
+            return jnp.sum(costs(batch, [u[i] for i in range(size)]), where=start + np.arange(width) >= first)
+
+        def cost_and_slope(z: Array) -> tuple[Array, Array]:
+            def add(totals: tuple, first: Array) -> tuple[tuple, None]:
+                return jax.tree.map(jnp.add, totals, jax.value_and_grad(cost)(z, first)), None
+
+            return jax.lax.scan(add, (jnp.zeros(()), jnp.zeros_like(z)), width * np.arange(batches))[0]
+
+        return cost_and_slope
 
     def warmed_up(self, optimum: Optimum, groups: np.ndarray) -> dict[tuple[int, int], _Chain]:
         """New chains for these fits, by fit and number."""

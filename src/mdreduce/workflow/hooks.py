@@ -12,6 +12,8 @@ from mdreduce.workflow.locks import hold
 from mdreduce.workflow.plan import Plan
 from mdreduce.workflow.runner import logged_error
 
+DEFAULT_JOBS_PER_SECOND = 100, 1
+
 
 def prepare(workflow: Any) -> Plan:
     """The checked plan, with its task files written. Bad settings end the process with one message."""
@@ -31,6 +33,13 @@ def prepare(workflow: Any) -> Plan:
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
     return plan
+
+
+def lift_rate_limit(workflow: Any) -> None:
+    """Snakemake's default limit means nothing on one machine, but its timer delays the exit by a second."""
+    limit = workflow.scheduling_settings.max_jobs_per_timespan
+    if workflow.local_exec and limit and (limit.max_jobs, limit.timespan) == DEFAULT_JOBS_PER_SECOND:
+        workflow.scheduler.job_rate_limiter = None
 
 
 def salvage(workflow: Any, plan: Plan) -> None:

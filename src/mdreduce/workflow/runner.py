@@ -8,9 +8,12 @@ import platform
 import shutil
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from mdreduce.errors import InputError
+from mdreduce.garbage import seldom_collected
 from mdreduce.workflow import jobs
 from mdreduce.workflow.layout import STATE
 from mdreduce.workflow.locks import hold
@@ -20,8 +23,17 @@ ERROR = "Error: "
 NEARLY_FULL_BYTES = 10_000_000
 
 
-def main(task_file: str, threads: str) -> int:
-    """Do the task in the file, and return the exit status. Progress goes to stderr, not to the log."""
+def main(task_file: str, threads: str) -> NoReturn:
+    """Do the task in the file, and end the process. Progress goes to stderr, not to the log."""
+    status = _status_after(task_file, threads)
+    # Every file is closed by now, and taking the libraries apart would add a third of a second.
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)
+
+
+@seldom_collected()
+def _status_after(task_file: str, threads: str) -> int:
     task = Task(**json.loads(Path(task_file).read_text(encoding="ascii")))
     # A job of a killed workflow may live on, and would write the same files.
     hold(str(task.log), wait=True)
