@@ -17,6 +17,7 @@ from mdreduce.ensemble import screen
 from mdreduce.errors import InputError
 from mdreduce.garbage import seldom_collected
 from mdreduce.inference import checks
+from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
 from mdreduce.inference.planning import check_names, plan_fit
 from mdreduce.inference.selection import Selection, select
@@ -28,6 +29,8 @@ from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model
 from mdreduce.progress import progress_bar
 from mdreduce.results import Fit
+from mdreduce.threads import ahead_of_need
+from mdreduce.validation.predict import Predictor
 from mdreduce.validation.validate import validate
 
 Ensembles = xr.Dataset | Sequence[xr.Dataset] | Mapping[str, xr.Dataset]
@@ -136,16 +139,19 @@ def _fit_parameters(
     with progress_bar("Fitting", total=4) as bar:
         plan = plan_fit(model, influence(model), settings)
         bar.update()
+        runs = model.setting.runs
+        predictor = Predictor(plan.likelihood, [*runs, *selection.held_out], seed)
+        ahead_of_need(lambda: predictor(runs[:1], take(plan.starts, [0])))
         found = estimate(plan, settings, conditions, seed)
         bar.update()
-        validation = validate(found, selection.held_out, seed)
+        validation = validate(found, predictor, selection.held_out)
         bar.update()
         summary = Summary(found)
         unscreened = _unscreened(found, summary, selection)
         bar.update()
 
-    posterior, runs = summary.posterior(seed), summary.runs()
-    ratios = checks.overconfidence(runs[runs["parameter"].isin(_replicated(found))])
+    posterior, alone = summary.posterior(seed), summary.runs()
+    ratios = checks.overconfidence(alone[alone["parameter"].isin(_replicated(found))])
     findings = checks.findings(found, ratios)
     problems = [*plan.problems, *(finding.text for finding in findings if finding.fatal)]
     warnings = [*problems, *(finding.text for finding in findings if not finding.fatal), *validation.warnings]
@@ -178,19 +184,15 @@ def _fit_parameters(
     }
     groups = {"posterior": posterior}
     groups |= {"prior": summary.prior(seed)} if description["priors"] else {}
-    groups |= (
-        {"sample_stats": found.draws.as_dataset([run.name for run in model.setting.runs])}
-        if found.draws
-        else {}
-    )
+    groups |= {"sample_stats": found.draws.as_dataset([run.name for run in runs])} if found.draws else {}
     return Fit(
         summary.parameters(posterior),
-        runs,
+        alone,
         metrics,
         description,
         validation.prediction,
         groups | validation.groups,
-        {**validation.curves, **plan.curves, **model.curves(model.setting.runs, found.values)},
+        {**validation.curves, **plan.curves, **model.curves(runs, found.values)},
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from mdreduce.inference.priors import beliefs
 from mdreduce.inference.sandwich import with_blocks
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.models.setting import Trace
+from mdreduce.threads import ahead_of_need
 
 if TYPE_CHECKING:
     from mdreduce.inference.sample import Draws
@@ -65,6 +67,8 @@ class Estimate:
 
 def estimate(plan: Plan, settings: FitSettings, conditions: int, seed: int) -> Estimate:
     """`conditions` counts the ensembles: runs of different ones are no replicas, and are fitted together."""
+    if settings.method == "nuts":
+        ahead_of_need(lambda: import_module("mdreduce.inference.sample"))
     likelihood = plan.likelihood
     rows = likelihood.rows(likelihood.model.setting.runs)
     priors = beliefs(likelihood, settings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from mdreduce.models.influence import Influence
 from mdreduce.models.protocol import Model, Values
 from mdreduce.models.setting import Trace
 from mdreduce.series import autocorrelation, correlated_rows
+from mdreduce.threads import ahead_of_need, side_by_side
 
 DEFAULT_KERNELS = {
     "thermal": ["exponential", "exponential"],
@@ -47,15 +49,17 @@ def plan_trajectory(model: Model, influence: Influence, settings: FitSettings) -
     errors, kernels = _error_model(influence, settings)
     model.choose_solver()
     squares = LeastSquares(model, influence)
-    starts, cost = best_starts(
-        squares, runs, [[model.complete(g, run) for g in model.guess(run)] for run in runs]
-    )
+    guesses = [[model.complete(guess, run) for guess in model.guess(run)] for run in runs]
+    rows = squares.rows(runs)
+    residual = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)
+    ahead_of_need(lambda: residual(rows, np.arange(1), as_table(guesses[0])))
+    starts, cost = best_starts(squares, runs, guesses)
     if not np.isfinite(cost).all():
         raise InputError(
             f"model: it has no finite solution for run {runs[np.isinf(cost).argmax()].name} from any start. "
             "Check its equations and constants, and give values of the right size under `start`."
         )
-    residuals = _residuals(squares, starts)
+    residuals = _as_traces(squares, rows, residual(rows, np.arange(len(runs)), starts))
     named = {*model.setting.constants, *settings.start, *settings.priors, *(settings.per_run or ())}
     if (settings.errors, settings.kernel) == ("auto", []) and named <= set(model.parameters):
         if all(_scatter(residuals, name) < EXACT * model.setting.sizes[name] for name in squares.observed):
@@ -121,13 +125,8 @@ def _stationary(model: Model, kernels: Sequence[str], heavy_tailed: bool = False
     ]
 
 
-def _residuals(squares: LeastSquares, starts: Table) -> list[Trace]:
-    runs = squares.model.setting.runs
-    rows = squares.rows(runs)
-    found = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)(
-        rows, np.arange(len(runs)), starts
-    )
-    found = np.where(rows.present, found, np.nan)
+def _as_traces(squares: LeastSquares, rows: Rows, residuals: np.ndarray) -> list[Trace]:
+    runs, found = squares.model.setting.runs, np.where(rows.present, residuals, np.nan)
     return [
         Trace(run.name, time, dict(zip(squares.observed, columns.T, strict=True))).observed(squares.observed)
         for run, time, columns in zip(runs, rows.time, found, strict=True)
@@ -193,7 +192,8 @@ def _choose_kernels(squares: LeastSquares, residuals: list[Trace]) -> Sequence[s
         _, cost = best_starts(likelihood, residuals, [[_error_guess(likelihood, run)] for run in residuals])
         return cost.sum() + len(residuals) * len(likelihood.free) * np.log(count / len(columns)) / 2
 
-    return min(KERNEL_LADDER, key=criterion)
+    criteria = side_by_side(*(partial(criterion, kernels) for kernels in KERNEL_LADDER[::-1]))
+    return KERNEL_LADDER[int(np.argmin(criteria[::-1]))]
 
 
 def _spread_over(runs: Sequence[Any]) -> Sequence[Any]:

@@ -32,11 +32,10 @@ class Validation(NamedTuple):
     warnings: list[str]
 
 
-def validate(found: Estimate, held_out: Sequence[Trace], seed: int) -> Validation:
+def validate(found: Estimate, predictor: Predictor, held_out: Sequence[Trace]) -> Validation:
     likelihood = found.objective.likelihood
     setting = likelihood.model.setting
     runs, values = [*setting.runs, *held_out], found.values
-    predictor = Predictor(likelihood, runs, seed)
     if held_out:
         centres = np.tile(found.pooled.centre, (len(held_out), 1))
         theirs, _ = left_out_values(found, predictor, held_out, centres)
