@@ -68,6 +68,7 @@ assert "jax" not in sys.modules and "matplotlib.pyplot" not in sys.modules
     assert sorted(here) == ["captions.json", "fit_energy.pdf", "fit_energy.png"]
     assert here == there
     assert b"/Subtype /Image" not in here["fit_energy.pdf"]
+    assert b"/FontFile2" in here["fit_energy.pdf"]
     assert b"/Type3" not in here["fit_energy.pdf"]
 
 
@@ -130,6 +131,14 @@ def test_names_stay_text_and_a_problem_is_on_every_figure(drawn, tmp_path, style
     for figure in drawn.values():
         assert "Not a result. The fit did not converge." in words(figure)
         assert_legible(figure)
+
+
+def test_a_parameter_that_needs_several_runs_is_not_shown_run_by_run(drawn, tmp_path):
+    fit = make_fit(rows=40)
+    fit.runs.loc[fit.runs["parameter"] == "decay_rate", "upper"] = 1e6
+    draw_fit(fit, tmp_path)
+    assert [axes.get_xlabel().split()[0] for axes in drawn["runs"].axes] == ["omega"]
+    assert "one run alone does not determine it: decay_rate." in words(drawn["runs"])
 
 
 def test_a_fit_without_numbers_is_still_drawn(drawn, tmp_path):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from report.studies import AWKWARD, make_fit, make_traces, with_one_figure
@@ -151,3 +152,16 @@ def test_in_a_browser_names_are_text_and_every_figure_loads(results, tmp_path):
     assert min(seen["widths"]) > 0
     assert seen["lost"] == []
     assert seen["overflow"] == 0
+
+
+def test_a_page_with_nothing_to_draw_needs_no_matplotlib_and_clears_the_ranking(results, tmp_path):
+    copy = shutil.copytree(results, tmp_path / "results")
+    assert list((copy / "figures").glob("*.png"))
+    script = """
+import sys
+from mdreduce.report import write_report
+write_report(sys.argv[1], [sys.argv[2]], [sys.argv[3]], {})
+assert "matplotlib" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, copy, ENSEMBLE, GOOD], check=True)
+    assert [path.name for path in (copy / "figures").iterdir()] == ["captions.json"]

@@ -91,6 +91,22 @@ def test_log_tick_labels_say_where_they_are(start, decades, most):
     assert shown == pytest.approx(ticks.places, rel=1e-9, abs=0)
 
 
+@quick
+@given(st.floats(-8, 8), st.floats(0.3, 12))
+def test_a_log_axis_with_room_has_three_labels_or_more(start, decades):
+    assert 3 <= len(log_ticks(10.0**start, 10.0 ** (start + decades), 8).labels) <= 9
+
+
+def test_a_few_decades_are_labelled_plainly_and_subdivided():
+    ticks = log_ticks(0.9, 320, 6)
+    assert ticks.labels == ["1", "3", "10", "30", "100", "300"]
+    assert ticks.unlabelled[:4] == pytest.approx([0.9, 2, 4, 5])
+
+
+def test_an_axis_that_counts_has_no_halves():
+    assert linear_ticks(0.96, 3.04, 8, whole=True).labels == ["1", "2", "3"]
+
+
 def test_paths_lose_the_folders_of_the_machine(tmp_path):
     study, outside = tmp_path / "my study", tmp_path / "Jane Doe" / "md runs"
     (study / "runs").mkdir(parents=True)

@@ -1,8 +1,13 @@
 """Figures and the page. Nothing here fits or scores anything, and nothing imports JAX."""
 
-from mdreduce.report.fit_figures import draw_fit
-from mdreduce.report.page import write_report
-from mdreduce.report.screening import draw_screening
-from mdreduce.report.style import check_style
+from mdreduce.lazy import on_first_use
 
-__all__ = ["check_style", "draw_fit", "draw_screening", "write_report"]
+# Loaded on first use: a job that draws needs no Jinja, and a page with nothing to draw no matplotlib.
+_HOMES = {
+    "check_style": "style",
+    "draw_fit": "fit_figures",
+    "draw_screening": "screening",
+    "write_report": "page",
+}
+__all__ = list(_HOMES)
+__getattr__ = on_first_use(__name__, _HOMES)

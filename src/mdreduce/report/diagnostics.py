@@ -31,6 +31,8 @@ def curve_sheets(curves: Iterable[xr.Dataset]) -> Iterator[Sheet]:
         for axes, curve, letter in zip(sheet.axes, panels, letters, strict=True):
             x, y = (Axis(*(curve.attrs[f"{side}_{key}"] for key in Axis._fields)) for side in "xy")
             legend = _draw(axes, curve, x, y)
+            if np.array_equal(curve["x"], np.rint(curve["x"])):
+                sheet.counting.add(axes)
             axes.annotate(
                 letter, (0, 1), (-8, 8), "axes fraction", "offset points", ha="right", weight="bold"
             )

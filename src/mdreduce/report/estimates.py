@@ -17,6 +17,8 @@ from mdreduce.results import Fit
 MOST_NAMED_RUNS = 40
 MOST_RUN_PANELS = 3
 MOST_POSTERIORS = 6
+# One of N runs has an interval √N times as wide as all have, not so many times more than that.
+LOOSE = 5
 
 
 def _by_interest(fit: Fit, names: Any) -> list[str]:
@@ -26,7 +28,9 @@ def _by_interest(fit: Fit, names: Any) -> list[str]:
 
 
 def run_sheets(fit: Fit) -> Iterator[Sheet]:
-    names = _by_interest(fit, fit.runs["parameter"])[:MOST_RUN_PANELS]
+    candidates = _by_interest(fit, fit.runs["parameter"])
+    loose = [name for name in candidates if _needs_several_runs(fit, name)]
+    names = [name for name in candidates if name not in loose][:MOST_RUN_PANELS]
     runs = fit.runs["run"].unique()
     if not names or len(runs) < 2:
         return
@@ -35,7 +39,13 @@ def run_sheets(fit: Fit) -> Iterator[Sheet]:
     if not named:
         caption += " Each panel sorts the runs by their estimate."
     sheet = Sheet("runs", caption, len(names), MOST_RUN_PANELS, max(1.15 * len(runs), 6) if named else 20)
+    if left_out := [name for name in fit.description["headline"] if name in loose]:
+        sheet.note = f"Not shown, since one run alone does not determine it: {', '.join(left_out)}."
+    several = named and len(fit.description["ensembles"]) > 1
+    ensembles = np.array([run.partition("/")[0] for run in runs] if several else [])
     for axes, name in zip(sheet.axes, names, strict=True):
+        for last in np.flatnonzero(ensembles[1:] != ensembles[:-1]):
+            axes.axhline(last + 0.5, color=grey(0.3), linewidth=0.5)
         alone = fit.runs[fit.runs["parameter"] == name].set_index("run").reindex(runs)
         pooled = fit[name]
         band = axes.axvspan(*_finite(pooled[["lower", "upper"]]), color=MODEL, alpha=0.25, linewidth=0)
@@ -49,6 +59,13 @@ def run_sheets(fit: Fit) -> Iterator[Sheet]:
         if not named:
             axes.set_ylim(-0.02 * len(runs), 1.02 * len(runs))
     yield sheet
+
+
+def _needs_several_runs(fit: Fit, name: str) -> bool:
+    """As a rate at zero amplitude does. One run's estimate is then anywhere along a ridge."""
+    alone, pooled = fit.runs[fit.runs["parameter"] == name], fit[name]
+    expected = np.sqrt(len(alone)) * (pooled["upper"] - pooled["lower"])
+    return (alone["upper"] - alone["lower"]).median() > LOOSE * expected > 0
 
 
 def _finite(values: pd.Series) -> np.ndarray:

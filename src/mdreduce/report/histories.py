@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from mdreduce.curves import Axis
 from mdreduce.ensemble import run_times
+from mdreduce.ensemble.discovery import ONLY_RUN
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
@@ -19,6 +20,8 @@ SUFFIXES = ("_md", "", "_lower", "_upper")
 MOST_ENSEMBLES = 4
 # In crossings of the trace's mean: more than the first is a smear, and the second is a readable stretch.
 SMEAR, CLOSE_UP = 50, 10
+# An SDE's mean with no more R² than this has forgotten its start for most of the run.
+FORGOTTEN = 0.1
 
 
 def history_sheets(fit: Fit) -> Iterator[Sheet]:
@@ -43,6 +46,8 @@ def _sheet(fit: Fit, name: str, role: str, subject: str) -> Iterator[Sheet]:
     views = [np.inf, min(ends)] if np.isfinite(min(ends)) else [np.inf]
 
     caption = f"{subject}, which runs freely from its start, with a 95% band."
+    if fit.description["likelihood"] != "trajectory" and not any(r2[list(chosen)] > FORGOTTEN):
+        caption += " Noise drives it, so the mean soon forgets the start and R² is near 0: judge by the band."
     if len(chosen) > 1:
         caption += " Runs are picked by their R²: a typical run is the median one."
     if len(views) > 1:
@@ -53,8 +58,9 @@ def _sheet(fit: Fit, name: str, role: str, subject: str) -> Iterator[Sheet]:
     x, y = (Axis(label, prediction[label].attrs.get("units", "")) for label in ("time", name))
     panels = iter(sheet.axes)
     for row, why in chosen.items():
-        run = shortened(run_text(str(prediction["run"].values[row])))
-        titles = [f"{run}: {why}R²\u00a0=\u00a0{fixed(r2[row])}", "close-up"]
+        run = str(prediction["run"].values[row])
+        named = "" if run == ONLY_RUN else f"{shortened(run_text(run))}: "
+        titles = [f"{named}{why}R²\u00a0=\u00a0{fixed(r2[row])}", "close-up"]
         for length, title in zip(views, titles, strict=False):
             axes = next(panels)
             start = times[row][drawable(columns[0][row])].min()

@@ -12,13 +12,12 @@ import yaml
 from markupsafe import Markup, escape
 
 from mdreduce.report import wording
-from mdreduce.report.album import read_captions, save_figures
+from mdreduce.report.album import Style, read_captions, replace_captions
 from mdreduce.report.paths import without_absolute_paths
-from mdreduce.report.ranking import ranking_sheets
-from mdreduce.report.screening import PAST_TENSE
-from mdreduce.report.style import Style
+from mdreduce.report.wording import PAST_TENSE
 from mdreduce.results import load_fit
 from mdreduce.storage import read_table, whole_file, write_table
+from mdreduce.validation.comparison import compare, disagreements
 
 
 class Picture(NamedTuple):
@@ -37,16 +36,19 @@ def write_report(
     style: Style = (),
 ) -> None:
     """Write report.html, comparison.csv and figures/. `failures` gives each failed fit's message."""
-    # It imports SciPy, which the jobs that only draw need not wait for.
-    from mdreduce.validation.comparison import compare, disagreements
-
     results = Path(results_folder)
     finished = {name: load_fit(results / "fits" / name) for name in fits if name not in failures}
     unsound = {name: fit for name, fit in finished.items() if fit.metrics["problems"]}
     sound = {name: fit for name, fit in finished.items() if name not in unsound}
     comparison = compare(finished)
     write_table(comparison, results / "comparison.csv")
-    save_figures(ranking_sheets(comparison, list(unsound)), results / "figures", style)
+    if comparison.empty:
+        replace_captions(results / "figures", {})
+    else:
+        # Importing matplotlib takes half as long as all the rest.
+        from mdreduce.report.ranking import draw_ranking
+
+        draw_ranking(comparison, list(unsound), results / "figures", style)
 
     page = _template(results.resolve().parent).render(
         fits=finished,

@@ -1,11 +1,14 @@
 """The figure that ranks fits to the same data."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 
 from mdreduce.curves import Axis
+from mdreduce.report.album import Style
 from mdreduce.report.estimates import forest
+from mdreduce.report.saving import save_figures
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
 
@@ -18,8 +21,12 @@ PANELS = {
 }
 
 
-def ranking_sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[Sheet]:
+def draw_ranking(comparison: pd.DataFrame, unsound: list[str], folder: Path, style: Style) -> None:
     """One figure for each group of fits. Those in `unsound` are no result, and are left out."""
+    save_figures(_sheets(comparison, unsound), folder, style)
+
+
+def _sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[Sheet]:
     for index, (data, group) in enumerate(comparison.groupby("data", sort=False)):
         sound = group[~group["fit"].isin(unsound)]
         columns = [column for column in PANELS if sound[column].notna().any()]

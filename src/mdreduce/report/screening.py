@@ -12,14 +12,14 @@ from matplotlib.collections import LineCollection
 
 from mdreduce.curves import Axis
 from mdreduce.ensemble import run_times
-from mdreduce.report.album import save_figures
+from mdreduce.report.album import Style
 from mdreduce.report.paths import without_absolute_paths
+from mdreduce.report.saving import save_figures
 from mdreduce.report.sheet import Sheet
-from mdreduce.report.style import CONTRAST, MODEL, Style, grey
+from mdreduce.report.style import CONTRAST, MODEL, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
-from mdreduce.report.wording import counted, number, run_text, shortened, with_symbols
+from mdreduce.report.wording import PAST_TENSE, counted, number, run_text, shortened, with_symbols
 
-PAST_TENSE = {"keep": "kept", "trim": "trimmed", "drop": "dropped"}
 MOST_PANELS = 12
 MOST_KEPT_LINES = 12
 MOST_FAULTY_LINES = 20

@@ -10,19 +10,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from mdreduce.curves import Axis
-from mdreduce.report.ticks import linear_ticks, log_ticks
+from mdreduce.report.ticks import Ticks, linear_ticks, log_ticks
 from mdreduce.report.wording import power_of_ten, row_names, shortened, unit_text
 
+TICKS = {"linear": linear_ticks, "log": log_ticks}
 POINT = 1 / 72
 # In font sizes.
-LINE, MARGIN, NARROWEST_PANEL, LEGEND_KEY = 1.3, 0.6, 17, 4.0
+LINE, MARGIN, NARROWEST_PANEL = 1.3, 0.6, 17
 
 
 def _font(setting: Any) -> FontProperties:
@@ -60,6 +63,8 @@ class Sheet:
         """Artists by label, shown above all panels."""
         self.lead = 1.0
         """How many times wider the first column is than each other."""
+        self.counting: set[Axes] = set()
+        """Panels whose x takes whole numbers only."""
         self.figure = Figure()
         self.axes = [self.figure.add_axes((0, 0, 1, 1)) for _ in range(panels)]
         self._em = max(map(_size, ("font.size", "axes.labelsize", "xtick.labelsize", "ytick.labelsize")))
@@ -133,9 +138,11 @@ class Sheet:
         if not entries:
             return 0
         size = _size("legend.fontsize")
-        labels = ["\n".join(_wrapped(label, room - 2.5 * size, "legend.fontsize")) for label in entries]
-        widths = sorted(_width(label.splitlines(), "legend.fontsize") + LEGEND_KEY * size for label in labels)
-        across = max(1, sum(sum(widths[-count:]) <= room + 1.5 * size for count in range(1, len(labels) + 1)))
+        key = (mpl.rcParams["legend.handlelength"] + mpl.rcParams["legend.handletextpad"]) * size
+        gap = mpl.rcParams["legend.columnspacing"] * size
+        labels = ["\n".join(_wrapped(label, room - key, "legend.fontsize")) for label in entries]
+        widths = sorted(key + _width(label.splitlines(), "legend.fontsize") + gap for label in labels)
+        across = max(1, sum(sum(widths[-count:]) <= room + gap for count in range(1, len(labels) + 1)))
         self.figure.legend(
             list(entries.values()),
             labels,
@@ -161,12 +168,14 @@ class Sheet:
         """Tick and name the x axis, and give the depth that this takes."""
         x = self._labels[axes][0]
         for most in range(8, 1, -1):
-            ticks = (log_ticks if x.scale == "log" else linear_ticks)(*axes.get_xlim(), most)
-            if len(ticks.labels) * (_width(ticks.labels, "xtick.labelsize") + 1.2 * self._em) < room:
+            ticks = TICKS[x.scale](*axes.get_xlim(), most, axes in self.counting)
+            left, *places, right = axes.xaxis.get_transform().transform(
+                np.insert(axes.get_xlim(), 1, ticks.places)
+            )
+            closest = np.diff(places).min(initial=np.inf) / (right - left) * room
+            if closest > _width(ticks.labels, "xtick.labelsize") + self._em:
                 break
-        axes.set_xticks(ticks.places, ticks.labels)
-        if x.scale == "log":
-            axes.set_xticks([], minor=True)
+        _set_ticks(axes.xaxis, ticks)
         lines = _wrapped(_axis_text(x, ticks.exponent), room + 2 * self._em, "axes.labelsize")
         offset = _tick_room("x") + 1.2 * _size("xtick.labelsize")
         axes.set_xlabel("\n".join(lines))
@@ -181,16 +190,21 @@ class Sheet:
             axes.set_yticks(range(len(names)), names)
             axes.tick_params(axis="y", which="both", length=0)
             return max(_width(names, "ytick.labelsize") + _tick_room("y"), 1.8 * self._em)
-        ticks = (log_ticks if y.scale == "log" else linear_ticks)(*axes.get_ylim(), 6)
-        axes.set_yticks(ticks.places, ticks.labels)
-        if y.scale == "log":
-            axes.set_yticks([], minor=True)
+        ticks = TICKS[y.scale](*axes.get_ylim(), 6)
+        _set_ticks(axes.yaxis, ticks)
         lines = _wrapped(_axis_text(y, ticks.exponent), self._height + 2 * self._em, "axes.labelsize")
         offset = _tick_room("y") + _width(ticks.labels, "ytick.labelsize")
         axes.set_ylabel("\n".join(lines))
         beside = ScaledTranslation(-offset, 0, self.figure.dpi_scale_trans)
         axes.yaxis.set_label_coords(0, 0.5, axes.transAxes + beside)
         return offset + len(lines) * LINE * _size("axes.labelsize")
+
+
+def _set_ticks(axis: Any, ticks: Ticks) -> None:
+    axis.set_ticks(ticks.places, ticks.labels)
+    if axis.get_scale() == "log":
+        axis.set_ticks(ticks.unlabelled, minor=True)
+        axis.set_minor_formatter(NullFormatter())
 
 
 def _tick_room(side: str) -> float:

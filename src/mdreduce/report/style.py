@@ -1,9 +1,8 @@
 """The look of the figures: matplotlib's defaults, then ours, then the user's."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -13,8 +12,7 @@ from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
 
 from mdreduce.errors import InputError, suggest
-
-Style = Sequence[str | Path]
+from mdreduce.report.album import Style
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
@@ -29,16 +27,18 @@ HOUSE: dict[str, Any] = {
     "axes.xmargin": 0.02,
     "figure.figsize": (7.0, 4.0),  # Two journal columns wide. The height follows from the panels.
     "font.size": 8.5,
-    "legend.columnspacing": 1.5,
+    "legend.columnspacing": 1.0,
     "legend.frameon": False,
-    "legend.handlelength": 1.6,
-    "legend.handletextpad": 0.6,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.5,
     "lines.linewidth": 1.1,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
     "savefig.dpi": 200,
     "xtick.major.width": 0.6,
+    "xtick.minor.width": 0.4,
     "ytick.major.width": 0.6,
+    "ytick.minor.width": 0.4,
 }
 # No style may turn a name into TeX, or move the panels that `Sheet` has placed.
 FORCED: dict[str, Any] = {

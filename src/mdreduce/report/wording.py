@@ -11,12 +11,14 @@ SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 PLAIN_EXPONENTS = range(-4, 6)
 MOST_DIGITS = 12
 MISSING = "–"
+PAST_TENSE = {"keep": "kept", "trim": "trimmed", "drop": "dropped"}
 EXACT = {0.0: "0", math.inf: "∞", -math.inf: "−∞"}
 
 
 def unit_text(unit: str) -> str:
     """A unit in symbols: ε/σ² for "epsilon/sigma^2", ps⁻¹ for "1/ps", and nothing for a pure number."""
     text = re.sub(r"^1/([A-Za-z]+)$", r"\1^-1", unit)
+    text = re.sub(r"([A-Za-z]+)\^0\.5(?!\d)", r"√\1", text)
     text = re.sub(r"[A-Za-z]+", lambda word: SYMBOLS.get(word[0], word[0]), text)
     text = re.sub(r"\s*(?:\^|\*\*)\s*(-?\d+)(?![.\d])", lambda power: power[1].translate(SUPERSCRIPTS), text)
     return "" if text == "1" else re.sub(r"\s*\*+\s*", lambda sign: "^" if "**" in sign[0] else "·", text)
