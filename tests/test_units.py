@@ -63,6 +63,12 @@ def test_what_cannot_be_converted_names_the_key(text, unit):
         convert(text, unit, "constants.x")
 
 
+@pytest.mark.parametrize("text", ["0,1", "1,5 ps", "51,133 ps"])
+def test_a_comma_in_a_number_is_named(text):
+    with pytest.raises(InputError, match="has a comma"):
+        convert(text, "1", "constants.x")
+
+
 def test_boltzmann_constant():
     assert thermal_energy_factor("K", "kcal/mol") == pytest.approx(constants.R / 4184)
     assert thermal_energy_factor("K", "hartree") == pytest.approx(3.166811563e-6)
@@ -73,7 +79,7 @@ def test_boltzmann_constant():
 def test_usual_work_does_not_load_pint():
     code = (
         "import sys, mdreduce.config.ensemble, mdreduce.ensemble.discovery; from mdreduce.units import *;"
-        "label('1/t', {'t': 'ps'}), convert('2 ps', 'ps', ''), thermal_energy_factor('K', 'eV'),"
+        "label('1/t', {'t': 'ps'}), convert('2 ps^-1', '1/ps', ''), thermal_energy_factor('K', 'eV'),"
         "thermal_energy_factor('epsilon/kB', 'epsilon');"
         "assert not {'pint', 'xarray', 'pandas', 'jax'} & set(sys.modules)"
     )

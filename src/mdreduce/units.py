@@ -1,4 +1,4 @@
-"""Name and convert units. pint takes half a second to load, so only a real conversion imports it."""
+"""Name and convert units. pint's units are slow to load, so only a real conversion does."""
 
 import ast
 import math
@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from mdreduce.errors import InputError
@@ -67,6 +68,8 @@ def split(quantity: str, key: str) -> tuple[float, str]:
     found = NUMBER_AND_UNIT.fullmatch(quantity)
     if not found or not math.isfinite(float(found[1])):
         raise InputError(f'{key}: give a number, or a number and a unit such as "2 fs", not {quantity!r}.')
+    if found[2].startswith(","):
+        raise InputError(f"{key}: {quantity!r} has a comma. Write numbers as 1500 or 1.5.")
     return float(found[1]), f"1{found[2]}" if found[2].startswith("/") else found[2]
 
 
@@ -77,6 +80,8 @@ def factor(source: str, target: str) -> float | None:
         return 1.0
     if not source or not target:
         return None
+    if powers_of(source, []) == powers_of(target, []):
+        return 1.0
     registry = _registry()
     try:
         one, wanted = (registry.Quantity(1.0, unit) for unit in (source, target))
@@ -100,7 +105,9 @@ def thermal_energy_factor(temperature_unit: str, energy_unit: str) -> float | No
 def _registry() -> Any:
     import pint
 
-    registry: Any = pint.UnitRegistry(on_redefinition="ignore")
+    # Loaded afterwards, the definitions take half the time: only the units in use are worked out.
+    registry: Any = pint.UnitRegistry(None, on_redefinition="ignore")
+    registry.load_definitions(Path(pint.__file__).with_name("default_en.txt"))
     registry.define("kB = boltzmann_constant")
     # Reduced units have no size in SI, so each is a dimension of its own.
     for name in ("epsilon", "sigma", "tau"):

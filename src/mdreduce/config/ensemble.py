@@ -5,16 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from mdreduce.config.priors import Quantity
+from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.config.section import Names, Section, as_list
 from mdreduce.errors import suggest
 from mdreduce.unit_styles import UNIT_STYLES
 
-# What comes along from the files without being named.
-ENERGIES = ("kinetic_energy", "potential_energy", "total_energy", "conserved_energy")
 ROLES = ("temperature", *ENERGIES)
-# What the traces record about each run, beside its variables.
-TEXT_RECORDS = ("files", "sha256", "warnings", "problem", "engine_error", "nonfinite_variable")
-NUMBER_RECORDS = ("last_time", "engine_error_time", "nonfinite_time", "stage_time", "blocks", "thermostatted")
 RESERVED_NAMES = ("run", "time", "run_time", "style", *TEXT_RECORDS, *NUMBER_RECORDS)
 
 

@@ -57,6 +57,8 @@ def _describe(problem: ErrorDetails, where: str) -> str:
     elif problem["type"] == "literal_error":
         choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         message = f"unknown value {problem['input']!r}. {suggest(str(problem['input']), choices)}"
+    elif problem["type"] == "string_type" and isinstance(problem["input"], bool):
+        message = "YAML reads yes, no, on, off, true and false as truth values. Put this name in quotes."
     else:
         message = f"{problem['msg']}, but it is {problem['input']!r}."
     return f"{key}: {message}" if key else message
