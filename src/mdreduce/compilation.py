@@ -63,6 +63,11 @@ def compiled(function: Callable[..., Any], brief: bool = False, **jit_options: A
     )
 
 
+def recomputed(step: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop's small step, run again for its gradient. That is faster than storing all that it computed."""
+    return jax.checkpoint(step, prevent_cse=False)
+
+
 def batch_last(function: Callable[..., Any]) -> Callable[..., Any]:
     """Under `vmap`, call `function` once with the batch as the last axis of every array, in and out.
 

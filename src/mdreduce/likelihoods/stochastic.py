@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mdreduce.compilation import recomputed
 from mdreduce.likelihoods import statespace
 from mdreduce.likelihoods.moments import Step, linear_step, propagate
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, Rows
@@ -139,6 +140,7 @@ class Stochastic(Likelihood):
         noise, start = self.noise(p), self.model.state(p)
         covariance, steps = self.beginning(p, rows, start)
 
+        @recomputed
         def step(carry: tuple[State, State], row: tuple) -> tuple[tuple[State, State], tuple]:
             (state, kept), (index, t, values, present) = carry, row
             if self.linear:

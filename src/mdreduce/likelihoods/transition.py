@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mdreduce.compilation import recomputed
 from mdreduce.elementary import LOG_TWO_PI, log
 from mdreduce.likelihoods.moments import linear_step, propagate, spread
 from mdreduce.likelihoods.protocol import Rows
@@ -26,6 +27,9 @@ class Transition(Stochastic):
 
     Student-t innovations have the same covariance, so the diffusion keeps its meaning.
     """
+
+    integrates_by_row = True
+    """A small model's Runge–Kutta stages stay in the registers if rows are taken one at a time."""
 
     def __init__(
         self,
@@ -78,12 +82,15 @@ class Transition(Stochastic):
         even = len(rows.gaps) == 2
         gaps = rows.gaps[1] if even else jnp.where(counts, rows.gaps[1:], rows.gaps[1 + stand_in])
 
-        def pair(t: Array, before: Array, after: Array, gap: Array) -> tuple[Array, Array]:
+        def pair(row: tuple) -> tuple[Array, Array]:
+            t, before, after, gap = (*row[:3], gaps) if even else row
             mean, covariance = self._advance(p, t, self.state_at(p, t, before), gap)
             seen, slope = self.seen(p, t + gap, mean)
             return _in_turn(after - seen, times(times(slope, covariance), slope.T) + jnp.diag(self.noise(p)))
 
-        return *jax.vmap(pair, (0, 0, 0, None if even else 0))(time, before, after, gaps), counts[:, None]
+        pairs = time, before, after, None if even else gaps
+        by_row = self.integrates_by_row and not self.linear and jax.default_backend() == "cpu"
+        return *(jax.lax.map(recomputed(pair), pairs) if by_row else jax.vmap(pair)(pairs)), counts[:, None]
 
     def _scores(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:
         """Normal scores, each value's cost, and whether it counts."""
@@ -110,6 +117,8 @@ class Euler(Transition):
     That covariance is singular where no noise drives a variable, such as a position, and no data would be
     possible. Such a variable gets the model's observation noise, or else a fitted error of its own.
     """
+
+    integrates_by_row = False
 
     def _noisy(self, model: Model) -> Sequence[str]:
         return self.influence.undriven(super()._noisy(model))

@@ -99,6 +99,8 @@ class FromOneRow(Stochastic):
 
 
 class NeuralTransition(FromOneRow, Transition):
+    integrates_by_row = False
+
     def _advance(self, p: Values, t: Array, state: State, gap: Array) -> State:
         # A network's second derivatives are cheap only in one dimension.
         return propagate(self.model, p, t, state, gap, self.substeps, curved=len(state[0]) == 1)
