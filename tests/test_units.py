@@ -56,7 +56,17 @@ def test_convert():
 
 @pytest.mark.parametrize(
     ("text", "unit"),
-    [("3 kg", "ps"), ("3 wombats", "ps"), ("3 (", "ps"), ("ps", "ps"), ("3 ps", ""), ("3 ps", "tau")],
+    [
+        ("3 kg", "ps"),
+        ("3 wombats", "ps"),
+        ("3 (", "ps"),
+        ("ps", "ps"),
+        ("3 ps", ""),
+        ("3 ps", "tau"),
+        (None, "ps"),
+        ([1], "ps"),
+        (float("nan"), "ps"),
+    ],
 )
 def test_what_cannot_be_converted_names_the_key(text, unit):
     with pytest.raises(InputError, match=r"^constants\.x: "):

@@ -45,9 +45,8 @@ def label(dimension: str, units: Mapping[str, str]) -> str:
 
 def convert(quantity: float | str, unit: str, key: str) -> float:
     """A number as it is, or text such as "51133 amu" in `unit`. `key` names the setting in errors."""
-    if not isinstance(quantity, str):
-        return float(quantity)
-    number, given = split(quantity, key)
+    # Whatever is no finite number fails as text, with the same message.
+    number, given = split(str(quantity), key)
     if not given:
         return number
     if not unit:

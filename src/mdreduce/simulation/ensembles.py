@@ -21,7 +21,7 @@ from mdreduce.inference.batches import Batched, take
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model, Values
 from mdreduce.results import Fit
-from mdreduce.simulation.rebuild import given_states, rebuild
+from mdreduce.simulation.rebuild import count_of_states, given_states, rebuild
 from mdreduce.simulation.scatter import with_marginal
 from mdreduce.simulation.source import Source
 from mdreduce.simulation.steps import Method
@@ -54,15 +54,16 @@ def simulate(
     """
     for key, number, least in (("runs", runs, 1), ("substeps", substeps, 1), ("seed", seed, 0)):
         if (number is not None or key == "seed") and not (
-            isinstance(number, int | np.integer) and number >= least
+            isinstance(number, int | np.integer) and least <= number < 2**63
         ):
-            raise InputError(f"{key}: give a whole number from {least} up, not {number!r}.")
+            raise InputError(f"{key}: give a whole number from {least} up, below 2⁶³, not {number!r}.")
     if method not in get_args(Method):
         raise InputError(f"method: there is no {method!r}. {suggest(str(method), get_args(Method))}")
     rebuilt = rebuild(fit, root, constants)
     model, setting = rebuilt.model, rebuilt.model.setting
     times = _clock(model, time, duration)
-    runs = runs or _implied_runs(start, model, rebuilt.values) or len(setting.runs)
+    starts = count_of_states(start, jax.eval_shape(model.state, take(dict(rebuilt.values), 0)).size)
+    runs = runs or (starts if starts > 1 else len(setting.runs))
     if runs * len(times) > MOST_VALUES:
         raise InputError(
             f"runs: {runs} runs of {len(times)} rows would not fit in memory. Draw fewer at a time."
@@ -135,15 +136,6 @@ def _clock(model: Model, time: ArrayLike | None, duration: float | str | None) -
             f"duration: give from 1 to {MOST_VALUES:.0e} times the spacing of rows, {spacing:g}."
         )
     return spacing * np.arange(int(length / spacing * (1 + 1e-9)) + 1)
-
-
-def _implied_runs(start: Any, model: Model, values: Mapping[str, np.ndarray]) -> int:
-    """How many starts were given, if more than one."""
-    if isinstance(start, Mapping):
-        count = max(map(np.size, start.values()), default=1)
-    else:
-        count = np.size(np.asarray(start, object)) // len(model.state(take(dict(values), 0)))
-    return count if count > 1 else 0
 
 
 def _as_traces(fit: Fit, times: np.ndarray, columns: dict[str, np.ndarray], kT: np.ndarray) -> xr.Dataset:

@@ -12,7 +12,7 @@ from jax import Array
 
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.results import Fit
-from mdreduce.simulation.rebuild import given_states, rebuild
+from mdreduce.simulation.rebuild import count_of_states, given_states, rebuild
 
 
 def evaluate(
@@ -31,10 +31,7 @@ def evaluate(
     model, _, values = rebuild(fit, root, constants)
     p = {name: np.median(column) for name, column in values.items()}
     near, t = np.asarray(model.state(p)), jnp.asarray(time, float)
-    if isinstance(states, Mapping):
-        count = max(map(np.size, states.values()), default=1)
-    else:
-        count = max(1, np.size(np.asarray(states, object)) // len(near))
+    count = max(1, count_of_states(states, len(near)))
     table = {name: np.full(count, value) for name, value in p.items()}
     states = given_states(model, table, time, states, np.tile(near, (count, 1)), "states")
 

@@ -106,6 +106,13 @@ def _least_move(slopes: Array, miss: Array) -> Array:
     return jnp.linalg.lstsq(slopes / lengths, miss)[0] / lengths
 
 
+def count_of_states(given: Any, size: int) -> int:
+    """How many states of this size `given_states` would find, or 0. It reports what is malformed."""
+    if isinstance(given, Mapping):
+        return max((np.asarray(each, object).size for each in given.values()), default=0)
+    return np.asarray(given, object).size // size
+
+
 def given_states(model: Model, values: Table, t: float, given: Any, near: np.ndarray, key: str) -> np.ndarray:
     """States (count, n), from an array of them or from values of variables by name. `near` is (count, n)."""
     count, size = near.shape
