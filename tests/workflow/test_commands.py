@@ -171,6 +171,7 @@ def test_run_adds_only_what_is_missing(monkeypatch):
     monkeypatch.delenv("SNAKEMAKE_PROFILE", raising=False)
     snakefile = ["--snakefile", str(CHECKOUT / "Snakefile")]
     assert snakemake_arguments(["-n"]) == ["--cores", "all", *snakefile, "-n"]
+    assert snakemake_arguments(["--jobscript", "job.sh"])[:2] == ["--cores", "all"]
     assert snakemake_arguments(["-c2", "slurm"]) == [*snakefile, "-c2", "slurm"]
     assert snakemake_arguments(["--profile=slurm"]) == [
         *snakefile,

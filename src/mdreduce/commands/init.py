@@ -14,6 +14,7 @@ import yaml
 
 from mdreduce.bundle import BUNDLE
 from mdreduce.commands.choose import Choice, choose_variables
+from mdreduce.commands.inspect import printable
 from mdreduce.commands.survey import Series, survey
 from mdreduce.config.study import TAKEN_IN_RESULTS
 from mdreduce.ensemble import check_ensemble
@@ -180,10 +181,8 @@ def _ensemble_lines(draft: Draft) -> list[str]:
         )
     if block.attrs["blocks"] > 1:
         lines.append(f"    # block: -1  # the last of {block.attrs['blocks']}; the first is 0")
-    for stage in [one.block.attrs["last_stage"] for one in draft.series if "last_stage" in one.block.attrs][
-        :1
-    ]:
-        lines.append(f"    # time_origin: {stage:.12g}  # counts time from the script's last stage")
+    if stages := [one.block.attrs["last_stage"] for one in draft.series if "last_stage" in one.block.attrs]:
+        lines.append(f"    # time_origin: {stages[0]:.12g}  # counts time from the script's last stage")
     lines.append("    # window: [0, null]  # the span of time to use")
     if "screen" in settings:
         lines += [
@@ -218,13 +217,12 @@ def _summary(draft: Draft) -> str:
         lines.append(f"    {NO_CLOCK}")
     if draft.problem:
         lines.append(f"    Mend this first: {draft.problem}")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _comment(text: str) -> list[str]:
-    printable = "".join(character if character.isprintable() else "?" for character in text)
     return textwrap.wrap(
-        printable, 110, initial_indent="    # ", subsequent_indent="    #   ", break_on_hyphens=False
+        printable(text), 110, initial_indent="    # ", subsequent_indent="    #   ", break_on_hyphens=False
     )
 
 

@@ -32,8 +32,12 @@ def describe(path: str, format: str | None = None) -> str:
             lines.append(
                 f"  and {len(block.columns) - MOST_COLUMNS_SHOWN} more, up to {block.columns[-1].name}"
             )
-    # A file's text must not reach the terminal as control codes.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
+
+
+def printable(line: str) -> str:
+    """A file's text must not reach the terminal as control codes, or end a comment."""
+    return "".join(character if character.isprintable() else "?" for character in line)
 
 
 def _extent(block: BlockSummary) -> str:

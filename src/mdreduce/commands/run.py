@@ -1,6 +1,7 @@
 """`mdreduce run`: Snakemake on the packaged workflow."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -8,6 +9,7 @@ from typing import NoReturn
 from mdreduce.bundle import BUNDLE
 
 PROFILES = BUNDLE / "workflow" / "profiles"
+SETS_CORES = re.compile(r"-[cje]|--(cores|jobs|profile|executor)(=|$)")
 HELP = """\
 usage: mdreduce run [SNAKEMAKE OPTIONS]
 
@@ -41,6 +43,5 @@ def snakemake_arguments(arguments: list[str]) -> list[str]:
             and not any(Path(name).glob("*.yaml"))
         ):
             given[index] = str(PROFILES / name)
-    sets_cores = ("--cores", "-c", "--jobs", "-j", "--profile", "--executor", "-e")
-    has_cores = "SNAKEMAKE_PROFILE" in os.environ or any(one.startswith(sets_cores) for one in given)
+    has_cores = "SNAKEMAKE_PROFILE" in os.environ or any(map(SETS_CORES.match, given))
     return [*([] if has_cores else ["--cores", "all"]), "--snakefile", str(BUNDLE / "Snakefile"), *given]
