@@ -17,7 +17,7 @@ from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.saving import save_figures
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import CONTRAST, MODEL, grey
-from mdreduce.report.thinning import drawable, envelope, thinned
+from mdreduce.report.thinning import BINS, drawable, envelope, thinned
 from mdreduce.report.wording import PAST_TENSE, counted, number, run_text, shortened, with_symbols
 
 MOST_PANELS = 12
@@ -91,7 +91,9 @@ def _draw_kept(axes: Axes, times: np.ndarray, values: np.ndarray, colour: Any) -
     # Bins hold a few rows of each run, or runs on different clocks would give a comb.
     bins = int(np.clip(np.median(drawable(values).sum(axis=1)) / 2, 20, 300))
     band = axes.fill_between(*envelope(times, values, values, bins), color=grey(0.13), linewidth=0)
-    lines = [thinned(times[row], values[row], 200) for row in _spread_over(len(values), MOST_KEPT_LINES)]
+    # With too few points, the noise of a lone run would look like an oscillation.
+    each = max(200, BINS // len(values))
+    lines = [thinned(times[row], values[row], each) for row in _spread_over(len(values), MOST_KEPT_LINES)]
     drawn = _lines(axes, lines, color=colour, linewidth=0.3, zorder=1.5)
     return {f"{counted(len(values), 'run')} kept whole": (band, drawn)}
 
