@@ -4,7 +4,7 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := benchmarks/.venv
-BENCHMARKS ?= copula copula_posterior linear_sde langevin ode_posterior reading scale breadth
+BENCHMARKS ?= copula copula_posterior linear_sde langevin ode_posterior reading scale every_reader every_fit
 
 .PHONY: example test test-cluster lint docs benchmark install
 

@@ -59,7 +59,8 @@ def main() -> None:
         table = Path(folder, "duffing.csv")
         write_table(table, time=TIME, value=values)
         keys = {"errors": "gp", "method": "nuts", "draws": 1000}
-        seconds, fit = whole_fit(table, model="duffing.py:Duffing", observe="position", **keys)
+        model = f"{Path(__file__).with_name('duffing.py').absolute()}:Duffing"
+        seconds, fit = whole_fit(table, model=model, observe="position", **keys)
     # PINTS takes the correlation of neighbouring rows in place of its length.
     draws = draws_of(fit, [*TRUTH, "error_length", "error_scale"])
     draws[..., -2] = np.exp(-GAP / draws[..., -2])

@@ -69,18 +69,24 @@ def whole_process(command: Sequence[str | Path], folder: Path | None = None) -> 
         return Finished(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024e-9, output.read())
 
 
-def whole_workflow(folder: Path, ensemble: dict, fit: dict) -> Finished:
+def whole_workflow(folder: Path, ensemble: dict, fit: dict | None = None) -> Finished:
     """From the files in the folder to the report. The fit lands in results/fits/fit."""
-    config = {"ensembles": {"runs": ensemble}, "fits": {"fit": {"ensemble": "runs", **fit}}}
+    config = {"ensembles": {"runs": ensemble}, "fits": {"fit": {"ensemble": "runs", **fit}} if fit else {}}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     return whole_process([*MDREDUCE, "run"], folder)
 
 
+def whole_script(folder: Path, ensemble: dict, fit: dict) -> Finished:
+    """The same fit through the Python API, saved in the same place."""
+    script = Path(__file__).with_name("user_script.py").absolute()
+    return whole_process([sys.executable, script, json.dumps(ensemble), json.dumps(fit)], folder)
+
+
 def whole_fit(table: Path, **keys: Any) -> "tuple[float, mdreduce.Fit]":
-    """Seconds for a script that reads the table's column `value`, fits it and saves the fit; and that fit."""
-    folder, script = table.with_suffix(""), Path(__file__).with_name("fit_file.py")
-    finished = whole_process([sys.executable, script, table, folder, json.dumps(keys)])
-    return finished.seconds, mdreduce.load_fit(folder)
+    """Seconds for a script that fits the table's column `value`; and that fit."""
+    ensemble = {"files": [table.name], "variables": {keys["observe"]: "value"}}
+    seconds = whole_script(table.parent, ensemble, keys).seconds
+    return seconds, mdreduce.load_fit(table.parent / "results/fits/fit")
 
 
 def at_least(ratio: float, target: float) -> str:
