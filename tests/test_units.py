@@ -79,6 +79,13 @@ def test_a_comma_in_a_number_is_named(text):
         convert(text, "1", "constants.x")
 
 
+def test_a_frequency_in_cycles_is_not_taken_for_an_angular_one():
+    with pytest.raises(InputError, match="counts cycles"):
+        convert("2 THz", "1/ps", "start.omega")
+    assert convert("2 rad/ns", "1/ps", "start.omega") == pytest.approx(0.002)
+    assert convert("2 THz", "1/ps", "start.decay_rate") == pytest.approx(2)
+
+
 def test_boltzmann_constant():
     assert thermal_energy_factor("K", "kcal/mol") == pytest.approx(constants.R / 4184)
     assert thermal_energy_factor("K", "hartree") == pytest.approx(3.166811563e-6)

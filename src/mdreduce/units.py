@@ -54,6 +54,10 @@ def convert(quantity: float | str, unit: str, key: str) -> float:
             f"{key}: cannot convert {quantity!r}, since the data's units are unknown. "
             "Give them under the ensemble's `units`, or give a bare number in the data's units."
         )
+    if re.search("Hz|hertz", given) and "omega" in key:
+        raise InputError(
+            f"{key}: {quantity!r} counts cycles, and omega is angular. Multiply by 2π, and give it in {unit}."
+        )
     scale = factor(given, unit)
     if scale is None:
         raise InputError(

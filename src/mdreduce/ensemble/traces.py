@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mdreduce.config.ensemble import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
+from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.errors import InputError
 from mdreduce.storage import FORMAT_VERSION, whole_file
 from mdreduce.unit_styles import UNIT_STYLES

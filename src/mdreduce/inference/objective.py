@@ -140,6 +140,11 @@ class Problem:
     def start(self) -> np.ndarray:
         return self.cases.centre[self.members]
 
+    @property
+    def dimension(self) -> int:
+        """How many coordinates of one fit move."""
+        return len(self.shared) + self.members.shape[1] * len(self.own)
+
     def subset(self, groups: np.ndarray) -> "Problem":
         return replace(self, members=self.members[groups])
 

@@ -40,7 +40,7 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False, like: np.ndar
 
     The Hessian of a fit `like` this one saves measuring the first.
     """
-    flat = np.zeros((len(u), len(problem.shared) + u.shape[1] * len(problem.own)))
+    flat = np.zeros((len(u), problem.dimension))
     ahead_of_need(lambda: _directions(flat, flat, None))
     tolerance = GOOD_ENOUGH if rough else TOLERANCE
     anchored_rounds = ANCHORED_ROUNDS * problem.objective.likelihood.anchored

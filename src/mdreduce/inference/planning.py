@@ -87,13 +87,10 @@ def check_names(model: Model, influence: Influence, settings: FitSettings) -> No
                 raise InputError(
                     f"{key}: {name} is not fitted here. Remove it, or use one of {', '.join(free)}."
                 )
-    given = {"constants": model.converted(declared, "constants"), "start": model.converted(declared, "start")}
-    for key, values in given.items():
-        for name, value in values.items():
-            least = declared[name].minimum
-            may_touch = key == "constants" and declared[name].role == "dynamics"
-            if least is not None and (value < least or (value == least and not may_touch)):
-                raise InputError(f"{key}.{name}: give a number above {least:g}, not {value:g}.")
+    for name, value in model.converted(declared, "constants").items():
+        declared[name].check(value, f"constants.{name}", held=True)
+    for name, value in model.converted(declared, "start").items():
+        declared[name].check(value, f"start.{name}", held=False)
     if not set(free) - set(likelihood.own):
         raise InputError("constants: they leave no parameter of the model to fit. Remove one.")
     beliefs(likelihood, settings)

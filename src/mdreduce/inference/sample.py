@@ -1,24 +1,21 @@
-"""Posterior draws by NUTS, started at the mode with its Hessian as the metric."""
+"""Run chains of NUTS, which start at the mode with its Hessian as their metric."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
-from jax import Array
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
 from mdreduce.inference import nuts
 from mdreduce.inference.batches import take
-from mdreduce.inference.curvature import Whitening
-from mdreduce.inference.objective import Case, Problem
+from mdreduce.inference.objective import Problem
 from mdreduce.inference.optimise import Optimum, minimise
-from mdreduce.likelihoods.protocol import Rows
+from mdreduce.inference.potential import arguments_for, potential
 from mdreduce.progress import progress_bar
 from mdreduce.threads import in_parallel
 
@@ -103,60 +100,18 @@ class _Sampler:
     def __init__(self, problem: Problem, settings: FitSettings, seed: int) -> None:
         self.problem, self.settings, self.seed = problem, settings, seed
         self.warmup = max(1, -(-settings.warmup // STEPS_PER_CALL)) * STEPS_PER_CALL
-        members, times = problem.members.shape[1], problem.cases.rows.time
-        self.dimension = len(problem.shared) + members * len(problem.own)
-        self.one_clock = members > 1 and bool(np.all(times == times[0]))
-        self._draw = compiled(lambda arguments, *rest: nuts.draw(self._potential(*arguments), *rest))
-
-    def _potential(self, cases: Case, mode: Array, whitening: Whitening) -> nuts.CostAndSlope:
-        """Summed over batches of runs, whose intermediate arrays stay in the cache."""
-        problem, (runs, size) = self.problem, mode.shape
-        batches = -(-runs // problem.objective.gradient.size)
-        width, split = -(-runs // batches), len(problem.shared)
-        # What is common to all runs is not mapped over, so it is computed once.
-        clock = None if self.one_clock else 0
-        axes = Case._make([Rows(clock, clock, 0, 0), *[0] * (len(Case._fields) - 1)])
-        costs = jax.vmap(
-            problem.objective.cost, (axes, [None if i in problem.shared else 0 for i in range(size)])
-        )
-
-        def cost(z: Array, first: Array) -> Array:
-            start = jnp.minimum(first, runs - width)
-
-            def cut(axis: int | None, tree: Any) -> Any:
-                part = partial(jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=width, axis=axis)
-                return tree if axis is None else jax.tree.map(part, tree)
-
-            theirs = jnp.r_[z[:split], cut(0, z[split:].reshape(runs, len(problem.own))).ravel()]
-            shared, own = Whitening(whitening.shared_root, *cut(1, whitening[1:])).parts(theirs[None], jnp)
-            u = {index: mode[0, index] + shared[0, k] for k, index in enumerate(problem.shared)}
-            u |= {index: cut(0, mode)[:, index] + own[0, :, k] for k, index in enumerate(problem.own)}
-            batch = jax.tree.map(cut, axes, cases, is_leaf=lambda axis: axis is None)
-            return jnp.sum(costs(batch, [u[i] for i in range(size)]), where=start + np.arange(width) >= first)
-
-        def cost_and_slope(z: Array) -> tuple[Array, Array]:
-            def add(totals: tuple, first: Array) -> tuple[tuple, None]:
-                return jax.tree.map(jnp.add, totals, jax.value_and_grad(cost)(z, first)), None
-
-            return jax.lax.scan(add, (jnp.zeros(()), jnp.zeros_like(z)), width * np.arange(batches))[0]
-
-        return cost_and_slope
+        self._draw = compiled(lambda arguments, *rest: nuts.draw(potential(problem, *arguments), *rest))
 
     def warmed_up(self, optimum: Optimum, groups: np.ndarray) -> dict[tuple[int, int], _Chain]:
         """New chains for these fits, by fit and number."""
         chains = {}
         for group in groups.tolist():
-            cases = take(optimum.problem.cases, self.problem.members[group])
-            if self.one_clock:
-                cases = cases._replace(
-                    rows=cases.rows._replace(time=cases.rows.time[0], gaps=cases.rows.gaps[0])
-                )
             fit, whitening = optimum.problem.subset(np.array([group])), take(optimum.whitening, [group])
-            arguments = jax.device_put((cases, optimum.u[group], whitening))
+            arguments = arguments_for(optimum, group)
             for number in range(self.settings.chains):
                 random = np.random.default_rng([self.seed, group, number])
                 # Nearer than a draw would be: a flat direction's Hessian says little far away.
-                z = random.normal(size=self.dimension) / 2
+                z = random.normal(size=self.problem.dimension) / 2
                 # From the optimiser's gradient, which is compiled already.
                 cost, gradient = fit.evaluate(whitening.moved(fit, optimum.u[[group]], z[None]))
                 slope = whitening.slope(fit, gradient)[0]
@@ -182,7 +137,7 @@ class _Sampler:
             for _ in range(calls):
                 done = len(chain.blocks) * STEPS_PER_CALL
                 draws = range(done, done + STEPS_PER_CALL)
-                chance = nuts.chances(chain.random, self.dimension, draws, self.warmup)
+                chance = nuts.chances(chain.random, self.problem.dimension, draws, self.warmup)
                 chain.position, block = self._draw(chain.arguments, chain.position, chance)
                 chain.blocks.append(jax.device_get(block))
                 bar.update(STEPS_PER_CALL)

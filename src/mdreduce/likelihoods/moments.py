@@ -4,15 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from mdreduce.likelihoods import statespace
-from mdreduce.models.linear import discretise, times
+from mdreduce.models.linear import affine_step, times
 from mdreduce.models.protocol import Model, Values
-
-# Where each stage of the classical Runge–Kutta step looks, and its weight.
-_STAGES = np.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]])
+from mdreduce.simulation.schemes import runge_kutta
 
 
 class Step(NamedTuple):
@@ -35,11 +32,7 @@ def spread(model: Model, p: Values, t: Array, x: Array) -> Array:
 
 def linear_step(model: Model, p: Values, t: Array, x: Array, gap: Array | float) -> Step:
     """The exact step of the model made linear about x."""
-    slope = jax.jacfwd(model.rate, 1)(t, x, p)
-    # One more component, which stays at 1, carries the constant part of the drift.
-    rates = jnp.pad(jnp.c_[slope, model.rate(t, x, p) - jnp.sum(slope * x, axis=1)], ((0, 1), (0, 0)))
-    transition, process = discretise(rates, jnp.pad(spread(model, p, t, x), (0, 1)), gap)
-    return Step(transition[:-1, :-1], transition[:-1, -1], process[:-1, :-1])
+    return Step(*affine_step(lambda x: model.rate(t, x, p), x, spread(model, p, t, x), gap))
 
 
 def propagate(
@@ -63,15 +56,7 @@ def propagate(
         carried = times(jax.jacfwd(model.rate, 1)(t, mean, p), covariance)
         return drift, carried + carried.T + gain
 
-    def moved(state: tuple, rate: tuple, length: Array) -> tuple:
-        return jax.tree.map(lambda x, slope: x + length * slope, state, rate)
+    def substep(state: tuple[Array, Array], done: Array) -> tuple[tuple[Array, Array], None]:
+        return runge_kutta(lambda ahead, state: rates(t + done * step + ahead, *state), state, step), None
 
-    # All stages of all steps are one loop, so that the model is compiled once.
-    def stage(carry: tuple, row: tuple) -> tuple[tuple, None]:
-        (start, total, rate), (done, (ahead, weight)) = carry, row
-        start = jax.tree.map(lambda old, new: jnp.where(ahead == 0, new, old), start, total)
-        rate = rates(t + (done + ahead) * step, *moved(start, rate, ahead * step))
-        return (start, moved(total, rate, weight * step), rate), None
-
-    schedule = np.repeat(np.arange(substeps, dtype=float), len(_STAGES)), np.tile(_STAGES, (substeps, 1))
-    return jax.lax.scan(stage, (state, state, jax.tree.map(jnp.zeros_like, state)), schedule)[0][1]
+    return jax.lax.scan(substep, state, jnp.arange(substeps, dtype=float))[0]

@@ -1,5 +1,7 @@
 """The exact step of a linear SDE."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -30,6 +32,17 @@ def discretise(
 
     (change, covariance), _ = jax.lax.scan(double, (change, covariance), length=doublings)
     return jnp.eye(len(rates)) + change, (covariance + covariance.T) / 2
+
+
+def affine_step(
+    drift: Callable[[Array], Array], about: Array, spread: Array, gap: ArrayLike
+) -> tuple[Array, Array, Array]:
+    """The transition, the shift and the covariance gained, for the drift made linear `about` a state."""
+    slope = jax.jacfwd(drift)(about)
+    # One more component, which stays at 1, carries the constant part of the drift.
+    rates = jnp.pad(jnp.c_[slope, drift(about) - jnp.sum(slope * about, axis=1)], ((0, 1), (0, 0)))
+    transition, covariance = discretise(rates, jnp.pad(spread, (0, 1)), gap)
+    return transition[:-1, :-1], transition[:-1, -1], covariance[:-1, :-1]
 
 
 def times(left: Array, right: Array) -> Array:

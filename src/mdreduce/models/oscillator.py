@@ -60,6 +60,7 @@ class Oscillator(Modes):
             parameters["damping_slope"] = Parameter(
                 f"1/time/{self.speed(self.options.damping_power)}", start=0
             )
+            self.convention += " decay_rate is the limit at zero amplitude."
         if self.options.cubic_stiffness:
             parameters["cubic_stiffness"] = Parameter(f"1/{self.speed(2)}", start=0)
         if self.per_unit_mass:

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 import mdreduce.compilation  # noqa: F401
 from mdreduce import units
 from mdreduce.config.section import Section
+from mdreduce.errors import InputError
 from mdreduce.models.setting import Setting, Trace
 
 # Parameters by name, in the data's units.
@@ -39,6 +40,14 @@ class Parameter:
     """Zero or more in truth. It is bounded only under heavy-tailed errors, which could drive it far below."""
     vagueness: float = 10.0
     """The default prior's width, in e-folds if there is a minimum and else in typical sizes."""
+
+    def check(self, value: float, key: str, held: bool) -> None:
+        """Refuse a value out of bounds. One of the dynamics may be `held` at its minimum."""
+        least = self.minimum
+        if least is not None and (
+            value < least or (value == least and not (held and self.role == "dynamics"))
+        ):
+            raise InputError(f"{key}: give a number above {least:g}, not {value:g}.")
 
 
 class Structure(NamedTuple):

@@ -1,7 +1,7 @@
 """One step of an Itô SDE dx = f(t, x)·dt + g(t, x)·dW, with x (n,) and g (n, k)."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,15 +57,22 @@ def split(sde: Equation, t: Array, x: Array, step: Array, key: Array) -> Array:
     return x + apply(sde.diffusion(t + step, x), after)
 
 
-def runge_kutta(rate: Callable[[Array, Array], Array], x: Array, step: Array) -> Array:
-    """The classical fourth-order step, as a loop so that `rate(time into the step, x)` is compiled once."""
+def runge_kutta(rate: Callable[[Array, Any], Any], x: Any, step: Array) -> Any:
+    """The classical fourth-order step, as a loop so that `rate(time into the step, x)` is compiled once.
 
-    def stage(carry: tuple[Array, Array], weights: Array) -> tuple[tuple[Array, Array], None]:
-        slope = rate(weights[0] * step, x + weights[0] * step * carry[0])
-        return (slope, carry[1] + weights[1] * slope), None
+    x is an array or a tuple of them.
+    """
 
-    tableau = jnp.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], x.dtype)
-    return x + step * jax.lax.scan(stage, (jnp.zeros_like(x), jnp.zeros_like(x)), tableau)[0][1]
+    def moved(x: Any, slope: Any, length: Array) -> Any:
+        return jax.tree.map(lambda x, slope: x + length * slope, x, slope)
+
+    def stage(carry: tuple, weights: Array) -> tuple[tuple, None]:
+        (slope, total), (ahead, weight) = carry, weights * step
+        slope = rate(ahead, moved(x, slope, ahead))
+        return (slope, moved(total, slope, weight)), None
+
+    tableau = jnp.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], jax.tree.leaves(x)[0].dtype)
+    return jax.lax.scan(stage, (jax.tree.map(jnp.zeros_like, x), x), tableau)[0][1]
 
 
 def root(covariance: Array) -> Array:

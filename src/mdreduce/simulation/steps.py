@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mdreduce.errors import InputError
-from mdreduce.models.linear import discretise, times
+from mdreduce.models.linear import affine_step, times
 from mdreduce.models.protocol import Model, Values
 from mdreduce.simulation import schemes
 from mdreduce.simulation.schemes import Equation, apply, root
@@ -85,15 +86,13 @@ def _discrete(sde: Equation, delay: float, time: Array, start: Array, key: Array
 
 
 def _exact(sde: Equation, time: Array, start: Array, key: Array) -> Array:
-    size, origin = len(start), jnp.zeros_like(start)
-    # One more component, which stays at 1, carries the constant part of the drift.
-    rates = jnp.c_[jax.jacfwd(sde.drift, 1)(time[0], origin), sde.drift(time[0], origin)]
-    g = sde.diffusion(time[0], start)
-    rates, spread = jnp.pad(rates, ((0, 1), (0, 0))), jnp.pad(g @ g.T, (0, 1))
+    size, g = len(start), sde.diffusion(time[0], start)
 
     def law(gap: Array) -> tuple[Array, Array]:
-        transition, covariance = discretise(rates, spread, gap)
-        return gap, jnp.c_[transition[:size], root(covariance[:size, :size])]
+        transition, shift, covariance = affine_step(
+            partial(sde.drift, time[0]), jnp.zeros(size), times(g, g.T), gap
+        )
+        return gap, jnp.c_[transition, shift, root(covariance)]
 
     def advance(carry: tuple, row: tuple[Array, Array]) -> tuple[tuple, Array]:
         (x, known), (gap, normal) = carry, row

@@ -6,7 +6,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from mdreduce.results import Fit
 
@@ -43,6 +42,8 @@ def _groups(fits: Mapping[str, Fit]) -> list[dict[str, Fit]]:
 
 
 def _ranked(group: Mapping[str, Fit], kind: str) -> list[dict]:
+    from scipy.special import stdtrit
+
     scores = pd.DataFrame({name: fit.groups["scores"][kind].to_series() for name, fit in group.items()})
     scores = scores.dropna(axis=1, how="all").dropna().reindex(columns=list(group))
     means = scores.mean().fillna(np.inf)

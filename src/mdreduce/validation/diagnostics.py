@@ -1,6 +1,6 @@
 """Curves that set a fit beside the MD: its residuals, and a variable's autocorrelation and spectrum."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -81,6 +81,12 @@ def residual_curves(
     }
 
 
+def labeller(name: str, units: Mapping[str, str]) -> Callable[[str], str]:
+    """From a dimension over `time` and `x`, which stands for this variable, to its unit."""
+    known = {"time": units.get("time", ""), "x": units.get(name, "")}
+    return lambda dimension: unit_algebra.label(dimension, known)
+
+
 def evenly_spaced(predicted: Sequence[Predicted]) -> tuple[float, list[np.ndarray], list[np.ndarray]]:
     """A common spacing, and each run's MD and simulated values at it."""
     runs = [known for run in predicted[:MOST_RUNS] if len((known := run.known()).md) >= FEWEST_ROWS]
@@ -107,7 +113,10 @@ def dynamics_curves(name: str, predicted: list[Predicted], units: Mapping[str, s
     rows = max(map(len, md))
     correlations = [mean_autocorrelation(series, rows // 2) for series in (md, simulated)]
     # Until both have first faded, and as long again. Later revivals are chance.
-    strong = np.flatnonzero(np.abs(correlations).max(axis=0, initial=0) > 0.1)
+    size = np.abs(correlations).max(axis=0, initial=0)
+    # Bartlett's standard error of a correlation that is zero from each lag on.
+    chance = np.sqrt(2 * np.cumsum(size**2) / sum(map(len, md)))
+    strong = np.flatnonzero(size > np.clip(3 * chance, 0.1, 0.5))
     faded = np.diff(strong, append=rows) > 4 + strong / 4
     lags = min(rows // 2, max(40, 2 * strong[faded].min(initial=rows)))
     shown = np.arange(0, lags, -(-lags // (3 * MOST_POINTS)))
@@ -121,9 +130,7 @@ def dynamics_curves(name: str, predicted: list[Predicted], units: Mapping[str, s
         power = np.sum([np.abs(fft.rfft(values, rows)[1:]) ** 2 for values in series], axis=0)
         return binned(power * spacing / (np.pi * sum(map(len, series))))
 
-    def label(dimension: str) -> str:
-        return unit_algebra.label(dimension, {"time": units.get("time", ""), "x": units.get(name, "")})
-
+    label = labeller(name, units)
     return {
         f"{name} autocorrelation": curve(
             "dynamics",

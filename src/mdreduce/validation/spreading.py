@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from mdreduce import units as unit_algebra
 from mdreduce.curves import Axis, Line, curve
-from mdreduce.validation.diagnostics import evenly_spaced
+from mdreduce.validation.diagnostics import evenly_spaced, labeller
 from mdreduce.validation.predict import Predicted
 
 BINS, HISTORY_ROWS = 60, 600
@@ -21,9 +20,7 @@ def spreading_curves(
     spacing, *both = evenly_spaced(predicted)
     if not both[0]:
         return {}
-
-    def label(dimension: str) -> str:
-        return unit_algebra.label(dimension, {"time": units.get("time", ""), "x": units.get(name, "")})
+    label = labeller(name, units)
 
     def lines(md: np.ndarray, simulated: np.ndarray) -> dict[str, Line]:
         return {"md": Line("MD", md), "model": Line("model", simulated)}

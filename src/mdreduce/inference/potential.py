@@ -1,0 +1,60 @@
+"""One fit's negative log-posterior as a single JAX function of its whitened coordinates z."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mdreduce.inference.batches import take
+from mdreduce.inference.curvature import Whitening
+from mdreduce.inference.nuts import CostAndSlope
+from mdreduce.inference.objective import Case, Problem
+from mdreduce.inference.optimise import Optimum
+from mdreduce.likelihoods.protocol import Rows
+
+
+def arguments_for(optimum: Optimum, group: int) -> tuple[Case, Array, Whitening]:
+    """What `potential` needs of one fit, on the device. A clock that all runs share is given once."""
+    problem = optimum.problem
+    cases, times = take(problem.cases, problem.members[group]), problem.cases.rows.time
+    if problem.members.shape[1] > 1 and np.all(times == times[0]):
+        cases = cases._replace(rows=cases.rows._replace(time=cases.rows.time[0], gaps=cases.rows.gaps[0]))
+    return jax.device_put((cases, optimum.u[group], take(optimum.whitening, [group])))
+
+
+def potential(problem: Problem, cases: Case, mode: Array, whitening: Whitening) -> CostAndSlope:
+    """Summed over batches of runs, whose intermediate arrays stay in the cache."""
+    runs, size = mode.shape
+    batches = -(-runs // problem.objective.gradient.size)
+    width, split = -(-runs // batches), len(problem.shared)
+    # What is common to all runs is not mapped over, so it is computed once.
+    clock = None if cases.rows.time.ndim == 1 else 0
+    axes = Case._make([Rows(clock, clock, 0, 0), *[0] * (len(Case._fields) - 1)])
+    costs = jax.vmap(
+        problem.objective.cost, (axes, [None if i in problem.shared else 0 for i in range(size)])
+    )
+
+    def cost(z: Array, first: Array) -> Array:
+        start = jnp.minimum(first, runs - width)
+
+        def cut(axis: int | None, tree: Any) -> Any:
+            if axis is None:
+                return tree
+            return jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, width, axis), tree)
+
+        theirs = jnp.r_[z[:split], cut(0, z[split:].reshape(runs, len(problem.own))).ravel()]
+        shared, own = Whitening(whitening.shared_root, *cut(1, whitening[1:])).parts(theirs[None], jnp)
+        u = {index: mode[0, index] + shared[0, k] for k, index in enumerate(problem.shared)}
+        u |= {index: cut(0, mode)[:, index] + own[0, :, k] for k, index in enumerate(problem.own)}
+        batch = jax.tree.map(cut, axes, cases, is_leaf=lambda axis: axis is None)
+        return jnp.sum(costs(batch, [u[i] for i in range(size)]), where=start + np.arange(width) >= first)
+
+    def cost_and_slope(z: Array) -> tuple[Array, Array]:
+        def add(totals: tuple, first: Any) -> tuple[tuple, None]:
+            return jax.tree.map(jnp.add, totals, jax.value_and_grad(cost)(z, first)), None
+
+        return jax.lax.scan(add, (jnp.zeros(()), jnp.zeros_like(z)), width * np.arange(batches))[0]
+
+    return cost_and_slope

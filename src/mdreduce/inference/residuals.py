@@ -1,0 +1,94 @@
+"""The first stage of a trajectory fit: least squares on each run, and what its residuals show."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mdreduce.errors import InputError
+from mdreduce.inference.batches import Batched
+from mdreduce.inference.objective import as_table
+from mdreduce.inference.plan import best_starts
+from mdreduce.likelihoods.trajectory import LeastSquares
+from mdreduce.models.setting import Trace
+from mdreduce.series import autocorrelation, correlated_rows
+from mdreduce.threads import ahead_of_need
+
+RUNS_THAT_CHOOSE = 8
+MOST_THERMAL_ROWS = 10_000
+# The best of many frequencies explains about 2·log(rows) noise variances by chance.
+LEAST_SIGNAL = 20
+
+
+class Residuals(NamedTuple):
+    squares: LeastSquares
+    runs: list[Trace]
+
+    @property
+    def _some(self) -> slice:
+        return slice(None, None, -(-len(self.runs) // RUNS_THAT_CHOOSE))
+
+    @property
+    def sample(self) -> list[Trace]:
+        return self.runs[self._some]
+
+    def _beside_data(self) -> Iterator[list[tuple[np.ndarray, np.ndarray]]]:
+        """For each run of the sample, each variable's values and residuals."""
+        for run, residual in zip(self.squares.model.setting.runs[self._some], self.sample, strict=True):
+            yield [(run.series(name)[1], residual.series(name)[1]) for name in self.squares.observed]
+
+    def scatter(self, variable: str) -> float:
+        return float(np.median([run.series(variable)[1].std() for run in self.runs]))
+
+    def correlated_rows(self, stride: int) -> float:
+        rows = [correlated_rows(errors[::stride]) for pairs in self._beside_data() for _, errors in pairs]
+        return float(np.median(rows))
+
+    def thermal_stride(self) -> int:
+        """The rows over which the fit turns through about a radian, which still resolves it.
+
+        MD is smooth at short times and thermal noise is not, so closer rows would mislead. Where the
+        residuals are rough, closer rows do inform, and are kept up to a limit.
+        """
+        strides: list[float] = []
+        for pairs in self._beside_data():
+            for values, errors in pairs:
+                fitted, rows = values - errors, len(errors)
+                turning = float(np.std(fitted) / (np.std(np.diff(fitted)) or np.inf))
+                correlated = int(np.argmax(autocorrelation(errors - errors.mean()) < 1 / np.e))
+                strides.append(min(turning, rows / 100, max(correlated, rows / MOST_THERMAL_ROWS)))
+        return max(1, int(np.median(strides)))
+
+    def problems(self) -> list[str]:
+        signals, shares = [], []
+        for pairs in self._beside_data():
+            gains = np.array([values.var() / (np.mean(errors**2) or 1e-300) - 1 for values, errors in pairs])
+            shares.append(gains.max())
+            signals.append(np.max(gains * [len(errors) / correlated_rows(errors) for _, errors in pairs]))
+        if np.median(signals) > LEAST_SIGNAL or np.median(shares) > 0.25:
+            return []
+        return [
+            "The parameters are not identified by the data: the model describes no more of them than it "
+            "would of noise. Check the column and the block, or choose another model."
+        ]
+
+
+def least_squares(squares: LeastSquares) -> tuple[dict[str, np.ndarray], Residuals]:
+    """Each run's best values from the model's guesses, and the residuals there."""
+    model, runs = squares.model, squares.model.setting.runs
+    guesses = [[model.complete(guess, run) for guess in model.guess(run)] for run in runs]
+    rows = squares.rows(runs)
+    residual = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)
+    ahead_of_need(lambda: residual(rows, np.arange(1), as_table(guesses[0])))
+    best, cost = best_starts(squares, runs, guesses)
+    if not np.isfinite(cost).all():
+        raise InputError(
+            f"model: it has no finite solution for run {runs[np.isinf(cost).argmax()].name} from any start. "
+            "Check its equations and constants, and give values of the right size under `start`."
+        )
+    found = np.where(rows.present, residual(rows, np.arange(len(runs)), best), np.nan)
+    traces = [
+        Trace(run.name, time, dict(zip(squares.observed, columns.T, strict=True))).observed(squares.observed)
+        for run, time, columns in zip(runs, rows.time, found, strict=True)
+    ]
+    return best, Residuals(squares, traces)
