@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import fft
 
+FIRST_OCTAVE = 4
+
 
 def autocorrelation(values: np.ndarray, lags: int | None = None) -> np.ndarray:
     """The normalised autocorrelation about zero along the last axis, at the first `lags` or at all."""
@@ -18,3 +20,13 @@ def correlated_rows(values: np.ndarray) -> float:
     """How many rows are worth one independent value: the autocorrelation's sum up to its first zero."""
     correlation = autocorrelation(values - values.mean())
     return max(1.0, 2 * correlation[: np.argmax(correlation <= 0)].sum() - 1)
+
+
+def coloured_cost(residual: np.ndarray) -> float:
+    """Whittle's negative log-likelihood, with a noise level of its own for each octave.
+
+    Least squares rewards a fit for following slow wander. This does not.
+    """
+    power = np.abs(fft.rfft(residual)[1:]) ** 2
+    octaves = np.split(power, FIRST_OCTAVE * 2 ** np.arange(int(np.log2(max(len(power) / FIRST_OCTAVE, 1)))))
+    return float(sum(len(octave) * np.log(octave.mean() + 1e-300) for octave in octaves if len(octave)))

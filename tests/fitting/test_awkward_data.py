@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from ringdowns import DECAY_RATE, OMEGA, ringdowns, traces
+from ringdowns import DECAY_RATE, KT, MASS, OMEGA, ringdowns, traces
 
 import mdreduce
 from mdreduce.inference.checks import overconfidence
@@ -25,6 +25,22 @@ def test_a_late_ringdown_of_an_energy_per_atom():
     assert fit["decay_rate"]["estimate"] == pytest.approx(DECAY_RATE, rel=0.25)
     assert "t = 1000" in fit.description["convention"]
     assert any("kT was fitted" in warning for warning in fit.metrics["warnings"])
+
+
+def test_slow_thermal_wander_is_not_taken_for_a_weak_wave():
+    data = ringdowns(40, seed=3, amplitude=np.sqrt(2 * 15 * KT / MASS))
+    fit = mdreduce.fit(data, model="oscillator", observe="energy", constants={"mass": MASS})
+    np.testing.assert_allclose(fit.runs.query("parameter == 'omega'")["estimate"], OMEGA, rtol=0.05)
+    assert covers(fit, "omega", OMEGA)
+    assert covers(fit, "decay_rate", DECAY_RATE)
+
+
+def test_a_run_that_rings_at_another_frequency_keeps_it_even_when_weak():
+    omegas = np.r_[np.full(7, 9.0), 23.0]
+    data = traces(TIME, velocity=np.exp(-0.1 * TIME) * np.cos(omegas[:, None] * TIME) + 0.8 * NOISE[:8])
+    fit = mdreduce.fit(data, model="oscillator", observe="velocity", errors="gaussian")
+    np.testing.assert_allclose(fit.runs.query("parameter == 'omega'")["estimate"], omegas, rtol=0.03)
+    assert any("omega scatters" in warning for warning in fit.metrics["warnings"])
 
 
 def test_a_noise_free_velocity_with_a_drift():

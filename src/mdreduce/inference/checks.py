@@ -149,8 +149,10 @@ def _sampling(found: Estimate) -> Iterator[Finding]:
 
 
 def _honesty(found: Estimate, ratios: dict[str, float]) -> Iterator[Finding]:
-    name = next((name for name in headline(found) if name in ratios), None)
-    if name is None or ratios[name] < MOST_OVERCONFIDENCE:
+    judged, fitted = [name for name in headline(found) if name in ratios], found.objective.coordinates.names
+    judged[1:] = [name for name in judged[1:] if name in fitted]
+    name = next((name for name in judged if ratios[name] >= MOST_OVERCONFIDENCE), None)
+    if name is None:
         return
     scatter = f"{name} scatters between runs {ratios[name]:.1f} times more than their own error bars say"
     if found.scheme == "shared":

@@ -8,7 +8,7 @@ import numpy as np
 from mdreduce.errors import InputError
 from mdreduce.inference.batches import Batched
 from mdreduce.inference.objective import as_table
-from mdreduce.inference.plan import best_starts
+from mdreduce.inference.optima import Search
 from mdreduce.likelihoods.trajectory import LeastSquares
 from mdreduce.models.setting import Trace
 from mdreduce.series import autocorrelation, correlated_rows
@@ -80,12 +80,14 @@ def least_squares(squares: LeastSquares) -> tuple[dict[str, np.ndarray], Residua
     rows = squares.rows(runs)
     residual = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)
     ahead_of_need(lambda: residual(rows, np.arange(1), as_table(guesses[0])))
-    best, cost = best_starts(squares, runs, guesses)
+    search = Search(squares, rows, guesses)
+    cost = search.cheapest.cost
     if not np.isfinite(cost).all():
         raise InputError(
             f"model: it has no finite solution for run {runs[np.isinf(cost).argmax()].name} from any start. "
             "Check its equations and constants, and give values of the right size under `start`."
         )
+    best = dict(search.likeliest(lambda optima: residual(rows, optima.run, optima.values)))
     found = np.where(rows.present, residual(rows, np.arange(len(runs)), best), np.nan)
     traces = [
         Trace(run.name, time, dict(zip(squares.observed, columns.T, strict=True))).observed(squares.observed)

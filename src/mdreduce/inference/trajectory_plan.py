@@ -10,7 +10,8 @@ from jax import Array
 from mdreduce.config.fit import FitSettings
 from mdreduce.errors import InputError
 from mdreduce.inference.objective import Table, as_table
-from mdreduce.inference.plan import Plan, best_starts
+from mdreduce.inference.optima import Search
+from mdreduce.inference.plan import Plan
 from mdreduce.inference.residuals import Residuals, least_squares
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.likelihoods.stationary import Stationary
@@ -159,7 +160,8 @@ def _choose_kernels(squares: LeastSquares, residuals: list[Trace]) -> Sequence[s
         likelihood = _Residual(
             squares.model, squares.influence._replace(unused=set()), _stationary(squares.model, kernels)
         )
-        _, cost = best_starts(likelihood, residuals, [[_error_guess(likelihood, run)] for run in residuals])
+        guesses = [[_error_guess(likelihood, run)] for run in residuals]
+        cost = Search(likelihood, likelihood.rows(residuals), guesses).found.cost
         return cost.sum() + len(residuals) * len(likelihood.free) * np.log(count / len(columns)) / 2
 
     criteria = side_by_side(*(partial(criterion, kernels) for kernels in KERNEL_LADDER[::-1]))

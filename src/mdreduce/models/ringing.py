@@ -7,6 +7,7 @@ from scipy import fft
 
 # Beyond this many e-folds a ring-down adds nothing to a matched filter.
 E_FOLDS = 7
+MANY_SWINGS = 12
 
 
 class Ringing(NamedTuple):
@@ -28,11 +29,14 @@ def find_ringing(time: np.ndarray, values: np.ndarray, squared: bool) -> list[Ri
     signal = np.interp(even, time - time[0], values)
     signal -= signal.mean()
     rates = np.geomspace(0.25 / even[-1], 0.5 / spacing, max(3, round(2 * np.log(2 * len(even)))))
-    peaks = sorted((_best_peak(even, signal, rate, squared) for rate in rates), reverse=True)
+    peaks, sharp = zip(*(_best_peaks(even, signal, rate, squared) for rate in rates), strict=True)
+    first = max(peaks)[0]
+    close = sorted((peak for peak in peaks if peak[0] >= 0.7 * first), reverse=True)
     rivals: list[tuple[float, float]] = []
-    for score, frequency, rate in peaks:
+    # Slow wander can outscore a weak wave, so the best that swings many times is always a rival.
+    for most, (score, frequency, rate) in [*((3, peak) for peak in close), (4, max(sharp))]:
         distinct = all(abs(frequency - other) > rate + other_rate for other, other_rate in rivals)
-        if distinct and score >= 0.7 * peaks[0][0] and len(rivals) < 3:
+        if distinct and score >= 0.2 * first and len(rivals) < most:
             rivals.append((frequency, rate))
     power = 2 if squared else 1
     found = [
@@ -42,10 +46,13 @@ def find_ringing(time: np.ndarray, values: np.ndarray, squared: bool) -> list[Ri
     return sorted(found, key=lambda ringing: -ringing.explained)
 
 
-def _best_peak(
+def _best_peaks(
     time: np.ndarray, signal: np.ndarray, rate: float, squared: bool
-) -> tuple[float, float, float]:
-    """For this envelope: the sum of squares that the best frequency explains, that, and the rate."""
+) -> list[tuple[float, float, float]]:
+    """For this envelope, the best of all frequencies and the best of those that swing many times.
+
+    Each is the sum of squares that it explains, the frequency and the rate.
+    """
     rows = min(len(time), int(E_FOLDS / (rate * time[1])) + 2)
     envelope, head = np.exp(-rate * time[:rows]), signal[:rows]
     power = envelope @ envelope
@@ -58,11 +65,14 @@ def _best_peak(
     length = fft.next_fast_len(4 * rows, real=True)
     strength = np.abs(fft.rfft(head * envelope, length))
     frequencies = 2 * np.pi * fft.rfftfreq(length, time[1])
-    strength[frequencies < max(rate, 2 * np.pi / time[-1])] = 0
-    peak = strength.argmax()
-    # An energy's swing is as large as its falling mean, so a trend with no swing counts for little.
-    score = min(max(trend, 0), 3 * strength[peak]) + strength[peak]
-    return score**2 / (trend_power + power / 2), frequencies[max(peak, 1)], rate
+    peaks = []
+    for swings in (1, MANY_SWINGS):
+        strength[frequencies < swings * max(rate, 2 * np.pi / time[-1])] = 0
+        peak = strength.argmax()
+        # An energy's swing is as large as its falling mean, so a trend with no swing counts for little.
+        score = min(max(trend, 0), 3 * strength[peak]) + strength[peak]
+        peaks.append((score**2 / (trend_power + power / 2), frequencies[max(peak, 1)], rate))
+    return peaks
 
 
 def ringing_basis(time: np.ndarray, omegas: list[float], rates: list[float], squared: bool) -> np.ndarray:
