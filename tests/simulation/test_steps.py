@@ -2,11 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.linalg import expm, solve_continuous_lyapunov
 
 from mdreduce import InputError, Model
 from mdreduce.models.setting import Setting, Trace
-from mdreduce.simulation.schemes import root
+from mdreduce.simulation.schemes import normal_pairs, root
 from mdreduce.simulation.steps import simulate_path
 
 
@@ -46,6 +47,14 @@ def test_strong_order_on_geometric_brownian_motion_with_two_noises(method, order
         end = np.asarray(draw(np.minimum(np.arange(257) / count, 1)))[:, -1]
         errors.append(np.abs(end[:, 0] - np.exp(0.3 - loads @ loads / 2 + end[:, 1:] @ loads)).mean())
     assert -np.polyfit(np.log(counts), np.log(errors), 1)[0] == pytest.approx(order, abs=0.08)
+
+
+def test_the_noise_of_successive_steps_is_independent_and_normal():
+    draw = jax.vmap(lambda step: normal_pairs(jax.random.fold_in(jax.random.key(3), step), 3).ravel())
+    draws = np.asarray(jax.jit(draw)(np.arange(200_000))).reshape(-1, 12)
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    assert stats.kurtosis(draws.ravel()) == pytest.approx(0, abs=0.02)
+    np.testing.assert_allclose(np.corrcoef(np.c_[draws, draws**2].T), np.eye(24), atol=0.015)
 
 
 def test_one_milstein_step_has_the_law_of_the_levy_area():

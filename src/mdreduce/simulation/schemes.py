@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mdreduce.elementary import cos_sin, log
 from mdreduce.models.linear import times
 
 # The Lévy areas' error is under 0.006·√k of the step with this many terms.
@@ -52,9 +53,19 @@ def _levy_areas(normal: Array, key: Array) -> Array:
 def split(sde: Equation, t: Array, x: Array, step: Array, key: Array) -> Array:
     """Half the noise, a Runge–Kutta step of the drift, then the other half. An oscillator gains no energy."""
     g = sde.diffusion(t, x)
-    before, after = jnp.sqrt(step / 2) * jax.random.normal(key, (2, g.shape[1]))
+    before, after = jnp.sqrt(step / 2) * normal_pairs(key, g.shape[1])
     x = runge_kutta(lambda s, x: sde.drift(t + s, x), x + apply(g, before), step)
     return x + apply(sde.diffusion(t + step, x), after)
+
+
+def normal_pairs(key: Array, count: int) -> Array:
+    """(2, count) standard normals, by Box and Muller. `jax.random.normal` would be most of a step's cost.
+
+    A key is 64 random bits itself, which is enough for the first pair.
+    """
+    further = jax.random.key_data(jax.random.split(key, max(count - 1, 0)))
+    size, turn = (jnp.r_[jax.random.key_data(key)[None], further][:count].T + 0.5) / 2.0**32
+    return jnp.sqrt(-2 * log(size)) * jnp.stack(cos_sin(2 * np.pi * turn))
 
 
 def runge_kutta(rate: Callable[[Array, Any], Any], x: Any, step: Array) -> Any:

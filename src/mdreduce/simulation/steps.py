@@ -114,7 +114,8 @@ class _Walker(NamedTuple):
     """The longest step that `auto` may take next."""
     reach: Array
     """(n,), the most that each component has moved in a step: a scale in its own units."""
-    key: Array
+    taken: Array
+    """The steps so far."""
 
 
 def _stepped(
@@ -140,18 +141,17 @@ def _stepped(
                 longest = jnp.minimum(longest, allowed)
             count = jnp.ceil(walker.left / longest - 1e-6)
             step = walker.left / jnp.maximum(count, 1)
-            key, own = jax.random.split(walker.key)
-            x = scheme(sde, t, walker.x, step, own)
+            x = scheme(sde, t, walker.x, step, jax.random.fold_in(key, walker.taken))
             reach = jnp.maximum(walker.reach, jnp.abs(x - walker.x))
             if invariants is not None:
                 x = _projected(lambda x: invariants(x) - target, x, reach)
             more = (count > 1) & jnp.isfinite(x).all()
-            return _Walker(x, jnp.where(more, walker.left - step, 0), allowed, reach, key)
+            return _Walker(x, jnp.where(more, walker.left - step, 0), allowed, reach, walker.taken + 1)
 
         walker = jax.lax.while_loop(lambda walker: walker.left > 0, advance, walker._replace(left=gap))
         return walker, walker.x
 
-    first = _Walker(start, jnp.zeros(()), jnp.zeros(()), jnp.zeros_like(start), key)
+    first = _Walker(start, jnp.zeros(()), jnp.zeros(()), jnp.zeros_like(start), jnp.zeros((), jnp.uint32))
     return jax.lax.scan(row, first, (time[1:], jnp.diff(time)))[1]
 
 
