@@ -52,7 +52,7 @@ def matrix_products() -> Iterator[None]:
         _FURTHER_OPTIONS.reset(token)
 
 
-def compiled(function: Callable[..., Any], brief: bool = False, **jit_options: Any) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], brief: bool = False, **jit_options: Any) -> jax.stages.Wrapped:
     """`jax.jit` with tuned CPU options. For the outermost function only: JAX refuses to nest options.
 
     A function is `brief` if it will spend less time running than being compiled.

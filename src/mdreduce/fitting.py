@@ -17,7 +17,6 @@ from mdreduce.ensemble import screen
 from mdreduce.errors import InputError
 from mdreduce.garbage import seldom_collected
 from mdreduce.inference import checks
-from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
 from mdreduce.inference.planning import check_names, plan_fit
 from mdreduce.inference.selection import Selection, select
@@ -29,7 +28,6 @@ from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model
 from mdreduce.progress import progress_bar
 from mdreduce.results import Fit
-from mdreduce.threads import ahead_of_need
 from mdreduce.validation.predict import Predictor
 from mdreduce.validation.validate import validate
 
@@ -141,8 +139,7 @@ def _fit_parameters(
         bar.update()
         runs = model.setting.runs
         predictor = Predictor(plan.likelihood, [*runs, *selection.held_out], seed)
-        ahead_of_need(lambda: predictor(runs[:1], take(plan.starts, [0])))
-        found = estimate(plan, settings, conditions, seed)
+        found = estimate(plan, settings, conditions, seed, lambda: predictor.prepare(plan.starts))
         bar.update()
         validation = validate(found, predictor, selection.held_out)
         bar.update()

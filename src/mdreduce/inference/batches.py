@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mdreduce.compilation import THREADS, compiled
-from mdreduce.threads import in_parallel
+from mdreduce.threads import compile_ahead, in_parallel
 
 WIDEST_BATCH = 8
 MOST_ROWS_IN_A_BATCH = 2**17
@@ -31,6 +31,11 @@ class Batched:
         self.size = min(widest, runs)
         self.function = compiled(jax.vmap(function), brief=runs * rows * calls < MOST_BRIEF_ROWS)
         self._is_compiled = False
+
+    def prepare(self, stored: Any, *arguments: Any) -> Any:
+        """Start compiling for calls with arrays like these. Returns zeros like one run's result."""
+        shapes = compile_ahead(self.function, *take((stored, *arguments), np.zeros(self.size, int)))
+        return jax.tree.map(lambda like: np.zeros((1, *like.shape[1:]), like.dtype), shapes)
 
     def __call__(self, stored: Any, index: np.ndarray, *arguments: Any) -> Any:
         def one_batch(start: int) -> Any:

@@ -1,8 +1,7 @@
 """Fit the runs, apart or together, and pool them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -14,12 +13,10 @@ from mdreduce.inference.plan import Plan
 from mdreduce.inference.pool import Apart, Pooled, from_joint, from_scatter
 from mdreduce.inference.priors import beliefs
 from mdreduce.inference.sandwich import with_blocks
-from mdreduce.likelihoods.protocol import Rows
 from mdreduce.models.setting import Trace
-from mdreduce.threads import ahead_of_need
 
 if TYPE_CHECKING:
-    from mdreduce.inference.sample import Draws
+    from mdreduce.inference.sample import Draws, Sampler
 
 # One standard deviation of an e-fold, or of the parameter's whole size, is no measurement.
 WIDEST_IDENTIFIED = 1.0
@@ -65,24 +62,47 @@ class Estimate:
         )
 
 
-def estimate(plan: Plan, settings: FitSettings, conditions: int, seed: int) -> Estimate:
-    """`conditions` counts the ensembles: runs of different ones are no replicas, and are fitted together."""
-    if settings.method == "nuts":
-        ahead_of_need(lambda: import_module("mdreduce.inference.sample"))
+def estimate(
+    plan: Plan,
+    settings: FitSettings,
+    conditions: int,
+    seed: int,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> Estimate:
+    """`conditions` counts the ensembles: runs of different ones are no replicas, and are fitted together.
+
+    `meanwhile` is called while the objective is being compiled.
+    """
     likelihood = plan.likelihood
     rows = likelihood.rows(likelihood.model.setting.runs)
     priors = beliefs(likelihood, settings)
     regularised = list(likelihood.own) if settings.method == "mle" else likelihood.free
     objective = Objective(likelihood, rows, plan.starts, priors, regularised)
-    found = None
+    meanwhile()
+    objective.whitened.prepare(*objective.stand_in)
+    found = sampler = None
     if len(rows.time) == 1 or (settings.pooling == "replicas" and conditions == 1 and likelihood.fits_alone):
-        found = _apart(objective, rows, plan.starts, _per_run(objective, settings, ("initial",)))
+        per_run = _per_run(objective, settings, ("initial",))
+        problem = objective.apart(rows, plan.starts, per_run, len(rows.time))
+        sampler = _sampler(problem, settings, seed)
+        found = _apart(problem, plan.starts, per_run)
     if found is None or (len(rows.time) > 1 and not _most_fit_alone(found)):
         replicas = settings.pooling == "replicas"
         roles = ("initial", "background") if replicas and likelihood.fits_alone else ("initial",)
         scheme: Literal["jackknife", "shared"] = "jackknife" if replicas else "shared"
-        found = _together(objective, rows, plan.starts, _per_run(objective, settings, roles), scheme)
-    return _sampled(found, settings, seed) if settings.method == "nuts" else found
+        per_run = _per_run(objective, settings, roles)
+        problem = objective.together(rows, plan.starts, per_run)
+        sampler = _sampler(problem, settings, seed)
+        found = _together(problem, plan.starts, per_run, scheme)
+    return _sampled(found, sampler) if sampler else found
+
+
+def _sampler(problem: Problem, settings: FitSettings, seed: int) -> "Sampler | None":
+    if settings.method != "nuts":
+        return None
+    from mdreduce.inference.sample import Sampler
+
+    return Sampler(problem, settings, seed)
 
 
 def _per_run(objective: Objective, settings: FitSettings, roles: Sequence[str]) -> np.ndarray:
@@ -102,8 +122,8 @@ def _each_alone(optimum: Optimum) -> Apart:
     return with_blocks(apart, optimum) if optimum.problem.objective.likelihood.stochastic else apart
 
 
-def _apart(objective: Objective, rows: Rows, starts: Table, per_run: np.ndarray) -> Estimate:
-    optimum = _solve(objective.apart(rows, starts, per_run, len(rows.time)), nearest=starts)
+def _apart(problem: Problem, starts: Table, per_run: np.ndarray) -> Estimate:
+    objective, optimum = problem.objective, _solve(problem, nearest=starts)
     apart = _each_alone(optimum)
     return Estimate(
         objective, "scatter", per_run, optimum, apart, from_scatter(objective.coordinates, apart), apart.u
@@ -117,14 +137,10 @@ def _most_fit_alone(found: Estimate) -> bool:
 
 
 def _together(
-    objective: Objective,
-    rows: Rows,
-    starts: Table,
-    per_run: np.ndarray,
-    scheme: Literal["jackknife", "shared"],
+    problem: Problem, starts: Table, per_run: np.ndarray, scheme: Literal["jackknife", "shared"]
 ) -> Estimate:
-    optimum = _solve(objective.together(rows, starts, per_run), nearest=starts)
-    u = optimum.u[0]
+    objective, optimum = problem.objective, _solve(problem, nearest=starts)
+    rows, u = problem.cases.rows, optimum.u[0]
     # Each run alone as well: their scatter shows whether the likelihood's own error bars are true.
     alone = _solve(
         objective.apart(rows, {**starts, **objective.coordinates.values(u)}, per_run, len(u)), nearest=starts
@@ -134,10 +150,10 @@ def _together(
     )
 
 
-def _sampled(found: Estimate, settings: FitSettings, seed: int) -> Estimate:
+def _sampled(found: Estimate, sampler: "Sampler") -> Estimate:
     from mdreduce.inference.sample import sample
 
-    draws = sample(found.optimum, settings, seed)
+    draws = sample(found.optimum, sampler)
     flat = draws.u.reshape(-1, *found.u.shape)
     u = np.median(flat, axis=0)
     if found.scheme == "scatter":

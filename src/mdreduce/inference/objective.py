@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.inference.batches import Batched
+from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.coordinates import Coordinates
 from mdreduce.inference.priors import Belief
 from mdreduce.likelihoods.protocol import Likelihood, Rows
@@ -66,6 +66,14 @@ class Objective:
             ),
             *self.shape,
         )
+        self.whitened = Batched(
+            lambda case, u: likelihood.whitened(self.values(case, u), case.rows, case.anchor), *self.shape
+        )
+        case = take(self._cases(rows, starts, np.zeros(()), np.zeros(())), slice(1))
+        if likelihood.anchored:
+            case = case._replace(anchor=self.anchor.prepare(case, case.centre, case.centre))
+        self.stand_in = case, case.centre
+        self.gradient.prepare(*self.stand_in)
 
     def values(self, case: Case, u: Any) -> dict[str, Any]:
         return {**case.held, **self.coordinates.values(u, jnp)}

@@ -1,6 +1,7 @@
 """Fit each run from several starts, and choose among the optima that they lead to."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -43,9 +44,13 @@ class Search:
         run = np.repeat(np.arange(len(guesses)), [len(points) for points in guesses])
         starts = as_table([point for points in guesses for point in points])
         self.rows, each = rows, take(rows, run)
+        self._first = run, each, starts
         self.objective = Objective(likelihood, each, starts, priors={}, regularised=list(likelihood.own))
         self.dynamics = np.array([spec.role == "dynamics" for spec in self.objective.coordinates.specs])
-        self.found = self._descend(run, each, starts)
+
+    @cached_property
+    def found(self) -> Optima:
+        return self._descend(*self._first)
 
     def _descend(self, run: np.ndarray, rows: Rows, starts: Table) -> Optima:
         problem = self.objective.apart(rows, starts)

@@ -40,8 +40,7 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False, like: np.ndar
 
     The Hessian of a fit `like` this one saves measuring the first.
     """
-    flat = np.zeros((len(u), problem.dimension))
-    ahead_of_need(lambda: _directions(flat, flat, None))
+    prepare_to_minimise(len(u), problem.dimension)
     tolerance = GOOD_ENOUGH if rough else TOLERANCE
     anchored_rounds = ANCHORED_ROUNDS * problem.objective.likelihood.anchored
     u, hessian = u.copy(), np.zeros((*u.shape, u.shape[-1])) if like is None else like.copy()
@@ -74,6 +73,11 @@ def minimise(problem: Problem, u: np.ndarray, rough: bool = False, like: np.ndar
     # A last Newton step is free, and squares the error.
     step = -whitening.slope(problem, gradient) * (distance < 10 * TOLERANCE)[:, None]
     return Optimum(problem, whitening.moved(problem, u, step), cost, gradient, hessian, whitening, converged)
+
+
+def prepare_to_minimise(fits: int, dimension: int) -> None:
+    flat = np.zeros((fits, dimension))
+    ahead_of_need(lambda: _directions(flat, flat, None))
 
 
 def _distance(problem: Problem, hessian: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -11,17 +11,15 @@ from mdreduce.inference.batches import take
 from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.nuts import CostAndSlope
 from mdreduce.inference.objective import Case, Problem
-from mdreduce.inference.optimise import Optimum
 from mdreduce.likelihoods.protocol import Rows
 
 
-def arguments_for(optimum: Optimum, group: int) -> tuple[Case, Array, Whitening]:
+def arguments_for(problem: Problem, u: np.ndarray, whitening: Whitening, group: int) -> tuple:
     """What `potential` needs of one fit, on the device. A clock that all runs share is given once."""
-    problem = optimum.problem
     cases, times = take(problem.cases, problem.members[group]), problem.cases.rows.time
     if problem.members.shape[1] > 1 and np.all(times == times[0]):
         cases = cases._replace(rows=cases.rows._replace(time=cases.rows.time[0], gaps=cases.rows.gaps[0]))
-    return jax.device_put((cases, optimum.u[group], take(optimum.whitening, [group])))
+    return jax.device_put((cases, u[group], take(whitening, [group])))
 
 
 def potential(problem: Problem, cases: Case, mode: Array, whitening: Whitening) -> CostAndSlope:

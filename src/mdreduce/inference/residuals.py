@@ -12,7 +12,6 @@ from mdreduce.inference.optima import Search
 from mdreduce.likelihoods.trajectory import LeastSquares
 from mdreduce.models.setting import Trace
 from mdreduce.series import autocorrelation, correlated_rows
-from mdreduce.threads import ahead_of_need
 
 RUNS_THAT_CHOOSE = 8
 MOST_THERMAL_ROWS = 10_000
@@ -78,9 +77,9 @@ def least_squares(squares: LeastSquares) -> tuple[dict[str, np.ndarray], Residua
     model, runs = squares.model, squares.model.setting.runs
     guesses = [[model.complete(guess, run) for guess in model.guess(run)] for run in runs]
     rows = squares.rows(runs)
-    residual = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)
-    ahead_of_need(lambda: residual(rows, np.arange(1), as_table(guesses[0])))
     search = Search(squares, rows, guesses)
+    residual = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)
+    residual.prepare(rows, as_table(guesses[0]))
     cost = search.cheapest.cost
     if not np.isfinite(cost).all():
         raise InputError(

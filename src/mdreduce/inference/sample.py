@@ -13,11 +13,12 @@ from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
 from mdreduce.inference import nuts
 from mdreduce.inference.batches import take
+from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.objective import Problem
 from mdreduce.inference.optimise import Optimum, minimise
 from mdreduce.inference.potential import arguments_for, potential
 from mdreduce.progress import progress_bar
-from mdreduce.threads import in_parallel
+from mdreduce.threads import compile_ahead, in_parallel
 
 STEPS_PER_CALL = 25
 MOST_RESTARTS = 3
@@ -51,9 +52,8 @@ class Draws:
         return dataset.squeeze("run") if dataset.sizes["run"] == 1 else dataset.assign_coords(run=runs)
 
 
-def sample(optimum: Optimum, settings: FitSettings, seed: int) -> Draws:
-    sampler = _Sampler(optimum.problem, settings, seed)
-    groups = len(optimum.u)
+def sample(optimum: Optimum, sampler: "Sampler") -> Draws:
+    groups, settings = len(optimum.u), sampler.settings
     chains = sampler.warmed_up(optimum, np.arange(groups))
     for _ in range(MOST_RESTARTS):
         deeper, ends = sampler.found_deeper(optimum, chains)
@@ -96,18 +96,28 @@ def _agree_on(chains: list[_Chain], **tuning: Any) -> None:
         chain.position = chain.position._replace(**jax.device_put(tuning))
 
 
-class _Sampler:
+class Sampler:
     def __init__(self, problem: Problem, settings: FitSettings, seed: int) -> None:
         self.problem, self.settings, self.seed = problem, settings, seed
         self.warmup = max(1, -(-settings.warmup // STEPS_PER_CALL)) * STEPS_PER_CALL
         self._draw = compiled(lambda arguments, *rest: nuts.draw(potential(problem, *arguments), *rest))
+        self._compile()
+
+    def _compile(self) -> None:
+        """While the mode is still being sought, so with stand-ins for it."""
+        fit = self.problem.subset(np.arange(1))
+        u, z = fit.start, np.zeros(fit.dimension)
+        whitening = Whitening.of(fit, np.zeros((*u.shape, u.shape[-1])))
+        chance = nuts.chances(np.random.default_rng(0), len(z), range(STEPS_PER_CALL), self.warmup)
+        arguments = arguments_for(fit.anchored_at(u), u, whitening, 0)
+        compile_ahead(self._draw, arguments, jax.device_put(nuts.begin(z, z[0], z)), chance)
 
     def warmed_up(self, optimum: Optimum, groups: np.ndarray) -> dict[tuple[int, int], _Chain]:
         """New chains for these fits, by fit and number."""
         chains = {}
         for group in groups.tolist():
             fit, whitening = optimum.problem.subset(np.array([group])), take(optimum.whitening, [group])
-            arguments = arguments_for(optimum, group)
+            arguments = arguments_for(optimum.problem, optimum.u, optimum.whitening, group)
             for number in range(self.settings.chains):
                 random = np.random.default_rng([self.seed, group, number])
                 # Nearer than a draw would be: a flat direction's Hessian says little far away.

@@ -19,7 +19,7 @@ from scipy.special import ndtri
 from mdreduce.curves import Axis, Line, curve
 from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.objective import Case, Objective, Problem, Table
-from mdreduce.inference.optimise import minimise
+from mdreduce.inference.optimise import minimise, prepare_to_minimise
 from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Rows, pack
 from mdreduce.likelihoods.stochastic import Stochastic
@@ -72,6 +72,8 @@ class Sweep:
             return scores, likelihood.slopes(p, case.rows), watched(u), jax.jacfwd(watched)(u)
 
         self._inspect = Batched(inspect, *rows.time.shape)
+        self._inspect.prepare(*self.objective.stand_in)
+        prepare_to_minimise(1, len(likelihood.free))
 
     def pieces(self, stride: int) -> tuple[Rows, np.ndarray]:
         """Pieces from all over the runs, and the run that each is from."""

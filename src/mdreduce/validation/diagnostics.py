@@ -9,7 +9,6 @@ from scipy.special import ndtr, ndtri
 
 from mdreduce import units as unit_algebra
 from mdreduce.curves import Axis, Line, curve
-from mdreduce.inference.batches import Batched
 from mdreduce.inference.estimate import Estimate
 from mdreduce.series import autocorrelation
 from mdreduce.validation.predict import Predicted
@@ -23,11 +22,7 @@ def whitened_residuals(found: Estimate) -> dict[str, list[np.ndarray]]:
     """By variable, each run's scores, independent and standard normal if the error model is true."""
     objective, cases = found.objective, found.optimum.problem.cases
     index = np.arange(min(MOST_RUNS, len(found.u)))
-    whiten = Batched(
-        lambda case, u: objective.likelihood.whitened(objective.values(case, u), case.rows, case.anchor),
-        *objective.shape,
-    )
-    scores = whiten(cases, index, found.u[index])
+    scores = objective.whitened(cases, index, found.u[index])
     return {
         name: [
             scores[run, cases.rows.present[run, :, k] & np.isfinite(scores[run, :, k]), k] for run in index

@@ -56,6 +56,10 @@ class Predictor:
             self.length,
         )
 
+    def prepare(self, values: Table) -> None:
+        rows = pack(self.likelihood.model.setting.runs[:1], self.likelihood.observed, self.length)
+        self._predict.prepare(rows, dict(values), np.arange(1))
+
     def aligned(self, runs: Sequence[Trace], values: Table) -> Table:
         """The values, with what only the start of each validated trace can tell."""
         model, points = self.likelihood.model, []
