@@ -61,3 +61,29 @@ def test_a_run_that_blows_up_is_nan_and_leaves_the_others_whole():
 def test_rows_at_time_zero_alone_give_the_start():
     found = logistic().solve(np.zeros(2), {"rate": 1.0, "level": 2.0, "first": 0.5})
     np.testing.assert_allclose(found, 0.5)
+
+
+def relaxing(target, stiff=False):
+    """y′ = rate·(level·target(t) − y), seen at 501 times."""
+    time = np.linspace(0, 100, 501)
+    drift = {"drift": lambda self, t, x, p: p["rate"] * (p["level"] * target(t) - x), "stiff": stiff}
+    model = type("Relaxing", (Logistic,), drift)(Setting([Trace("run", time, {"y": time})], ["y"]))
+    return time, lambda p: model.solve(time, p)[:, 0]
+
+
+def test_a_stiff_solution_is_accurate_between_the_steps_that_stability_would_allow():
+    time, solve = relaxing(lambda t: jnp.cos(t / 5), stiff=True)
+    exact = ((np.exp(1j * time / 5) - np.exp(-2000 * time)) / (1 + 1j / 10_000)).real
+    np.testing.assert_allclose(jax.jit(solve)({"rate": 2000.0, "level": 1.0, "first": 0.0}), exact, atol=1e-5)
+
+
+def test_a_pulse_after_a_long_rest_is_not_stepped_over():
+    time, solve = relaxing(lambda t: 1 + ((t > 50) & (t < 51)))
+    exact = 1 + np.exp(-0.2 * np.maximum(time - 51, 0)) - np.exp(-0.2 * np.maximum(time - 50, 0))
+    np.testing.assert_allclose(jax.jit(solve)({"rate": 0.2, "level": 1.0, "first": 1.0}), exact, atol=1e-5)
+
+
+def test_derivatives_are_right_for_a_state_at_rest():
+    time, solve = relaxing(lambda t: 1)
+    slopes = jax.jit(jax.jacrev(solve))({"rate": 0.2, "level": 3.0, "first": 3.0})
+    np.testing.assert_allclose(slopes["first"], np.exp(-0.2 * time), atol=1e-4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import diffrax
@@ -19,6 +20,10 @@ TOLERANCE, STIFF_TOLERANCE = 1e-8, 1e-6
 MOST_STEPS = 20_000
 # As a share of a run.
 FIRST_STEP = 1e-5
+# The most rows at which a `cautious` solver stops, and the fewest steps that it takes.
+MOST_STOPS, FEWEST_STEPS = 4000, 500
+# Derivatives need fewer digits than the state. They set the step only where the state is at rest.
+SLOPE_WEIGHT = 1e-3
 # The fastest decay, in e-folds over a run, from which an implicit solver takes fewer steps.
 LEAST_STIFFNESS = 5_000
 
@@ -28,10 +33,15 @@ def integrate(model: Model, time: Array, p: Values) -> Array:
     p = {name: jnp.asarray(value, float) for name, value in sorted(p.items())}
     # Each parameter passed on costs a tangent, so leave out those that the ODE does not read.
     rate = model.noise_free.rate
-    graph = jax.make_jaxpr(lambda p: (model.state(p), rate(time[0], model.state(p), p)))(p).jaxpr
+    read = _reads(lambda p: (model.state(p), rate(time[0], model.state(p), p)), p)
+    return _differentiable(model, jnp.asarray(time), dict(compress(p.items(), read)))
+
+
+def _reads(function: Callable[[Any], Any], argument: Any) -> list[bool]:
+    """For each array in the argument, whether the function uses it."""
+    graph = jax.make_jaxpr(function)(argument).jaxpr
     read = {id(variable) for step in graph.eqns for variable in step.invars} | set(map(id, graph.outvars))
-    used = {name: p[name] for name, variable in zip(p, graph.invars, strict=True) if id(variable) in read}
-    return _differentiable(model, jnp.asarray(time), used)
+    return [id(variable) in read for variable in graph.invars]
 
 
 def is_stiff(model: Model) -> bool:
@@ -92,10 +102,11 @@ def _solution(
         change = jax.vmap(lambda *dots: jax.jvp(partial(rate, t), (y[:, 0], point), dots), (1, 0), (None, 1))
         return jnp.column_stack(change(y[:, 1:], np.eye(len(point))))
 
+    (driven,) = _reads(lambda t: model.rate(t, size, p), time[0])
+    march = partial(_march, time=time / duration, stiff=stiff, cautious=stiff or driven)
+
     def alone(point: Array) -> Array:
-        return _march(
-            lambda t, y: rate(t, y[:, 0], point)[:, None], start(point)[:, None], time / duration, stiff
-        )
+        return march(lambda t, y: rate(t, y[:, 0], point)[:, None], start(point)[:, None], jnp.ones(1))
 
     if not moving:
         found = alone(point)
@@ -103,7 +114,9 @@ def _solution(
         slopes, states = jax.jacfwd(lambda point: (alone(point)[..., 0],) * 2, has_aux=True)(point)
         found = jnp.concatenate([states[..., None], slopes], axis=-1)
     else:
-        found = _march(with_slopes, jnp.c_[start(point), jax.jacfwd(start)(point)], time / duration, stiff)
+        usual = np.array([model.setting.size_of(model.parameters[name].unit) for name in moving])
+        weights = jnp.r_[1, SLOPE_WEIGHT * jnp.where(point != 0, jnp.abs(point), usual)]
+        found = march(with_slopes, jnp.c_[start(point), jax.jacfwd(start)(point)], weights)
     return found[..., 0] * size, found[..., 1:] * size[:, None]
 
 
@@ -129,8 +142,18 @@ class _Progress(NamedTuple):
     found: Array
 
 
-def _march(rate: Callable[[Array, Array], Array], start: Array, time: Array, stiff: bool) -> Array:
-    """The solution (rows, n, ·) of y′ = rate(t, y), with steps that suit the first column of y.
+def _march(
+    rate: Callable[[Array, Array], Array],
+    start: Array,
+    weights: Array,
+    time: Array,
+    stiff: bool,
+    cautious: bool,
+) -> Array:
+    """The solution (rows, n, k) of y′ = rate(t, y), with steps that suit each column of y times its weight.
+
+    If `cautious`, steps are short and end at the rows. A long one could leap over a pulse in time, and an
+    implicit one is accurate only at its ends.
 
     The steps are diffrax's. Its own loop around them takes twice as long to compile, for options that no
     fit uses, and a fit compiles this several times.
@@ -142,13 +165,18 @@ def _march(rate: Callable[[Array, Array], Array], start: Array, time: Array, sti
         else diffrax.Tsit5(scan_kind="lax")
     )
     term = diffrax.ODETerm(lambda t, y, _: rate(jnp.asarray(t), y))
+    last_time = jnp.where(time[-1] > 0, time[-1], FIRST_STEP)
+    most_steps = MOST_STEPS + cautious * (MOST_STOPS + FEWEST_STEPS)
 
     def advance(now: _Progress) -> _Progress:
         # No step is empty, and none passes the last row, beyond which the solution may not exist.
-        end = jnp.minimum(now.t + now.step, jnp.where(time[-1] > 0, time[-1], FIRST_STEP))
+        end = jnp.minimum(now.t + now.step, last_time)
+        if cautious:
+            stop = jnp.maximum(time[now.rows], now.t + last_time / MOST_STOPS)
+            end = jnp.minimum(end, jnp.minimum(stop, now.t + last_time / FEWEST_STEPS))
         y, error, dense, memory, _ = solver.step(term, now.t, end, now.y, None, now.memory, False)
-        allowed = TOLERANCE + relative * jnp.maximum(jnp.abs(y[:, 0]), jnp.abs(now.y[:, 0]))
-        excess = jax.lax.stop_gradient(jnp.sqrt(jnp.mean((error[:, 0] / allowed) ** 2)))
+        allowed = TOLERANCE / weights + relative * jnp.maximum(jnp.abs(y), jnp.abs(now.y))
+        excess = jax.lax.stop_gradient(jnp.sqrt(jnp.mean((error / allowed) ** 2, axis=0).max()))
         between = solver.interpolation_cls(t0=now.t, t1=end, **dense)
 
         def is_passed(filled: tuple[Array, Array]) -> Array:
@@ -164,7 +192,7 @@ def _march(rate: Callable[[Array, Array], Array], start: Array, time: Array, sti
 
     memory, empty = solver.init(term, 0.0, FIRST_STEP, start, None), jnp.zeros((len(time), *start.shape))
     last = jax.lax.while_loop(
-        lambda now: (now.rows < len(time)) & (now.steps < MOST_STEPS) & (now.t + now.step > now.t),
+        lambda now: (now.rows < len(time)) & (now.steps < most_steps) & (now.t + now.step > now.t),
         advance,
         _Progress(np.float64(0), start, memory, np.float64(FIRST_STEP), np.int32(0), np.uint32(0), empty),
     )
