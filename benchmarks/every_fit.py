@@ -13,7 +13,7 @@ from pathlib import Path
 from shutil import copy
 
 import numpy as np
-from inputs import KT, MASS, damped, linear_motion, ringdowns, write_table
+from inputs import KT, MASS, OMEGA, damped, linear_motion, ringdowns, write_table
 from timing import print_rows, whole_script, whole_workflow
 
 import mdreduce
@@ -43,6 +43,8 @@ FITS = {
     "neural_sde": ("trap", {}),
     "neural_metriplectic": ("trap and bath", {}),
 }
+# What even the small input pins down. This catches a wrong optimum; intervals.py judges error bars.
+TRUTHS = {"bar": {"omega": OMEGA}, "mode": {"omega": 1}, "track": {"force_1": -1}, "trap": {"force_1": -1}}
 
 
 def simulate(kind: str, runs: int, rows: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -79,14 +81,24 @@ def write_study(folder: Path, name: str, runs: int, rows: int) -> tuple[dict, di
     return ensemble, {"model": name.split(",")[0], "observe": list(variables), **keys}
 
 
+def fault_in(fit: mdreduce.Fit, kind: str) -> str:
+    if fit.metrics["problems"]:
+        return " (no result)"
+    found = fit.parameters.set_index("parameter")["estimate"]
+    wrong = [
+        name for name, truth in TRUTHS.get(kind, {}).items() if abs(found.get(name, truth) / truth - 1) > 0.2
+    ]
+    return f" (wrong {', '.join(wrong)})" * bool(wrong)
+
+
 def timings(name: str, ways: list[str]) -> Iterator[str]:
     for way in ways:
         for size in SIZES:
             with tempfile.TemporaryDirectory() as place:
                 folder = Path(place)
                 seconds = WAYS[way](folder, *write_study(folder, name, *size)).seconds
-                problems = mdreduce.load_fit(folder / "results/fits/fit").metrics["problems"]
-            yield f"{seconds:.1f}{' (no result)' * bool(problems)}"
+                fault = fault_in(mdreduce.load_fit(folder / "results/fits/fit"), FITS[name][0])
+            yield f"{seconds:.1f}{fault}"
 
 
 def main() -> None:

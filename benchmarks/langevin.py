@@ -18,6 +18,8 @@ FREE = {"friction": FRICTION, "diffusion_coefficient": 1 / FRICTION}
 TRAPPED = {**FREE, "force_1": -1.0, "force_3": -0.5}
 # Estimates from the same rows agree to this, which allows for a peer's bias from the time step.
 AGREEMENT = 0.1
+# Equally good estimators err alike on the same rows, to this share of their error.
+ALIKE = 0.05
 
 
 @numba.njit
@@ -60,6 +62,7 @@ def compare(title: str, values: np.ndarray, observe: str, truth: dict, peers: li
     assert not fit.metrics["problems"], fit.metrics["problems"]
     for peer in peers:
         np.testing.assert_allclose(shares[peer], shares["mdreduce"], rtol=AGREEMENT, err_msg=peer)
+        assert abs(shares["mdreduce"] - 1).max() < (1 + ALIKE) * abs(shares[peer] - 1).max(), peer
 
 
 def main() -> None:

@@ -37,7 +37,8 @@ def by_celerite2(point: Array, values: Array) -> Array:
     term = terms.UnderdampedSHOTerm(sigma=jnp.sqrt(variance), w0=omega, Q=omega * length / 2)
     process = GaussianProcess(term)
     process.compute(TIMES, diag=jnp.full(ROWS, noise), check_sorted=False)
-    return -process.log_likelihood(values)
+    # It has no rule for vmap, so it takes all the runs that share this factorisation.
+    return -jax.lax.map(process.log_likelihood, jnp.atleast_2d(values)).sum()
 
 
 def by_tinygp(point: Array, values: Array) -> Array:
@@ -73,6 +74,8 @@ def simulate() -> np.ndarray:
 
 def total(nll: Callable[[Array, Array], Array], batched: bool, points: Array, values: Array) -> Array:
     """The sum over runs, from one point or from one for each run."""
+    if nll is by_celerite2 and points.ndim == 1:
+        return nll(points, values)
     if batched:
         return jax.vmap(nll, (0 if points.ndim == 2 else None, 0))(points, values).sum()
     return jax.lax.map(lambda run: nll(*run), (jnp.broadcast_to(points, (RUNS, len(POINT))), values)).sum()
@@ -80,7 +83,6 @@ def total(nll: Callable[[Array, Array], Array], batched: bool, points: Array, va
 
 def main() -> None:
     use_one_core()
-    # celerite2 has no rule for vmap.
     importlib.import_module("celerite2.jax")
     peers = {
         "celerite2": (by_celerite2, [False]),

@@ -36,8 +36,8 @@ def side_by_side(chains: Sequence[Sampled]) -> Sampled:
 def print_rates(title: str, ours: Sampled, peers: Mapping[str, tuple[Sampled, float]]) -> None:
     """Each peer comes with its target. Its short run is scaled up to mdreduce's effective draws.
 
-    The least of several noisy effective sizes is biased low. So a peer is credited with its mean over the
-    parameters, and mdreduce with its least.
+    The least of several noisy effective sizes is biased low. So a peer is credited with its mean
+    autocorrelation time over the parameters, and mdreduce with its longest.
     """
     effective = float(effective_sample_size(ours.draws).min())
     mean, sd = ours.draws.mean(axis=(0, 1)), ours.draws.std(axis=(0, 1))

@@ -86,8 +86,8 @@ def compare_edr_readers(path: Path, frames: int = 20_000, terms: int = 40) -> No
     for name in names:
         np.testing.assert_array_equal(ours[name], theirs[name])
     seconds = {
-        "mdreduce": best_seconds(lambda: mdreduce.read(path)),
-        "pyedr": best_seconds(lambda: pyedr.edr_to_dict(path), calls=1),
+        "mdreduce": best_seconds(lambda: mdreduce.read(path), calls=5),
+        "pyedr": best_seconds(lambda: pyedr.edr_to_dict(path), calls=5),
     }
     print_table(f".edr, {frames:,} frames of {terms} terms", seconds, target=2)
 
