@@ -60,6 +60,8 @@ def test_convert():
         ("3 kg", "ps"),
         ("3 wombats", "ps"),
         ("3 (", "ps"),
+        ("2 ps^(1/0)", "ps"),
+        ("1 ps^[1]", "ps"),
         ("ps", "ps"),
         ("3 ps", ""),
         ("3 ps", "tau"),

@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from threading import RLock
 from typing import Any
 
 import jax
@@ -40,6 +42,8 @@ _CPU_OPTIONS = {
 # About half the time to compile, and up to twice the time to run.
 _BRIEF_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 _FURTHER_OPTIONS: ContextVar[dict[str, str]] = ContextVar("further_options")
+# A user's model may keep what it is given on `self`, so only one thread runs it at a time.
+_TRACING = RLock()
 
 
 @contextmanager
@@ -58,8 +62,14 @@ def compiled(function: Callable[..., Any], brief: bool = False, **jit_options: A
     A function is `brief` if it will spend less time running than being compiled.
     """
     options = _CPU_OPTIONS | (_BRIEF_OPTIONS if brief else {}) | _FURTHER_OPTIONS.get({})
+
+    @wraps(function)
+    def traced_alone(*arguments: Any, **keys: Any) -> Any:
+        with _TRACING:
+            return function(*arguments, **keys)
+
     return jax.jit(
-        function, compiler_options=options if jax.default_backend() == "cpu" else None, **jit_options
+        traced_alone, compiler_options=options if jax.default_backend() == "cpu" else None, **jit_options
     )
 
 

@@ -10,7 +10,11 @@ OBJECTS_BETWEEN_COLLECTIONS = 200_000
 @contextmanager
 def seldom_collected() -> Iterator[None]:
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], OBJECTS_BETWEEN_COLLECTIONS))
+    # Of calls that overlap in threads, only the one that raised the threshold puts it back.
+    if not 0 < before[0] < OBJECTS_BETWEEN_COLLECTIONS:
+        yield
+        return
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield
     finally:

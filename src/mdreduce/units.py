@@ -133,7 +133,7 @@ def powers_of(expression: str, names: list[str]) -> Powers:
         text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", stand_in, text)
     try:
         powers = _walk(ast.parse(text.strip().replace("^", "**"), mode="eval").body)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, TypeError, ArithmeticError):
         return {expression: 1}
     return {stand_ins.get(name, name): power for name, power in powers.items() if power}
 

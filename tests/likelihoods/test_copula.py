@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from mdreduce.compilation import compiled
-from mdreduce.likelihoods.copula import BLOCK_ROWS, Exponential, copula_nll, normal_score, whiten
+from mdreduce.likelihoods.copula import BLOCK_ROWS, Exponential, copula_nll, whiten
 from mdreduce.likelihoods.kernels import KERNELS
 
 rng = np.random.default_rng(0)
@@ -95,9 +95,3 @@ def test_a_run_long_enough_for_blocks_matches_the_markov_factorisation():
         ahead, behind = (reference(point + s * move, (residual + s * push)[:end]) for s in (1, -1))
         assert value == pytest.approx(reference(point, residual[:end]), abs=1e-4)
         assert by_point @ move + by_residual @ push == pytest.approx((ahead - behind) / 2, rel=1e-6)
-
-
-def test_normal_score_takes_any_shape_and_no_nu():
-    z = np.array([[0, 1], [-2, 30]])
-    assert_allclose(jax.jit(normal_score)(z, 5), exact_score(z, 5), rtol=1e-8)
-    assert_allclose(normal_score(z, None), z)

@@ -93,6 +93,11 @@ def test_namd_leaves_out_the_minimiser_and_takes_a_late_title(read):
     assert (list(data.KINETIC), "TOTALAVG" in data, data.time.attrs["units"]) == ([5, 6], True, "step")
 
 
+def test_namd_cut_in_its_title_and_then_appended_to(read):
+    rows = "".join(NAMD_ROW.format(s=step, k=5, T=1) for step in range(3))
+    assert list(read("Info: NAMD 3.0\nETITLE:\nTCL: Running for 2 steps\n" + rows).KINETIC) == [5, 5, 5]
+
+
 def test_plumed_joins_repeated_fields_and_splits_at_changed_ones(read):
     content = "#! FIELDS time a\n0 1\n#! FIELDS time a\n1 2\n#! FIELDS time b a\n2 0 3\n"
     assert [list(read(content, block=block).a) for block in (0, 1)] == [[1, 2], [3]]

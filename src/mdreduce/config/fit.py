@@ -46,7 +46,7 @@ class FitSettings(Section):
     chains: PositiveInt = 4
     """Chains, for `nuts`."""
     warmup: NonNegativeInt = 150
-    """Tuning steps in each chain, for `nuts`."""
+    """Tuning steps in each chain, for `nuts`. They are rounded up to a multiple of 25."""
     draws: Annotated[int, Field(ge=10)] = 500
     """Draws kept from each chain, for `nuts`."""
     pooling: Literal["replicas", "shared"] = "replicas"

@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 from tqdm import tqdm
 
-from mdreduce.config.ensemble import NUMBER_RECORDS, TEXT_RECORDS, ScreenSettings
+from mdreduce.config.ensemble import ScreenSettings
+from mdreduce.config.records import NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.ensemble.blow_up import blow_up, heating
 from mdreduce.ensemble.conservation import conservation
 from mdreduce.ensemble.discovery import wildcards

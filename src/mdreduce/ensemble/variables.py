@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdreduce.config.ensemble import ENERGIES, ROLES, Variable
+from mdreduce.config.ensemble import ROLES, Variable
+from mdreduce.config.records import ENERGIES
 from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, style_unit

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 from typing import Any
 
 import jax
@@ -142,9 +143,12 @@ class Sampler:
 
     def advance(self, chains: list[_Chain], until: int, label: str) -> None:
         calls = -(-until // STEPS_PER_CALL) - len(chains[0].blocks)
+        abandoned = Event()
 
         def run(chain: _Chain) -> None:
             for _ in range(calls):
+                if abandoned.is_set():
+                    return
                 done = len(chain.blocks) * STEPS_PER_CALL
                 draws = range(done, done + STEPS_PER_CALL)
                 chance = nuts.chances(chain.random, self.problem.dimension, draws, self.warmup)
@@ -153,7 +157,10 @@ class Sampler:
                 bar.update(STEPS_PER_CALL)
 
         with progress_bar(label, total=len(chains) * calls * STEPS_PER_CALL) as bar:
-            in_parallel(run, chains)
+            try:
+                in_parallel(run, chains)
+            finally:
+                abandoned.set()  # so that Ctrl-C stops the chains too
 
     def found_deeper(
         self, optimum: Optimum, chains: dict[tuple[int, int], _Chain]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mdreduce.config.ensemble import ENERGIES
 from mdreduce.config.fit import FitSettings
+from mdreduce.config.records import ENERGIES
 from mdreduce.ensemble import apply_screening
 from mdreduce.ensemble.traces import Run, in_common_units, unstack
 from mdreduce.errors import InputError, suggest

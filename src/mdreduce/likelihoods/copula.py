@@ -30,11 +30,6 @@ class Exponential(NamedTuple):
 Correlation = Exponential | StateSpace | None
 
 
-def normal_score(z: ArrayLike, nu: ArrayLike | None) -> Array:
-    """Φ⁻¹(T_ν(z)), for a scalar ν ≥ 1."""
-    return jnp.asarray(z) if nu is None else student(z, nu)[0]
-
-
 def copula_nll(
     residual: Array, present: Array, scale: ArrayLike, nu: ArrayLike | None, correlation: Correlation
 ) -> Array:

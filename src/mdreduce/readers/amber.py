@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mdreduce.readers.blocks import rises
 from mdreduce.readers.numbers import to_number, to_numbers
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source, decode
@@ -63,7 +64,7 @@ def segments(source: Source) -> Iterator[Segment]:
     segment = Segment.from_table([_column(decode(name)) for name in names], values, attrs=attrs)
     if segment.step is not None and segment.time is not None:
         # NSTEP begins again at each restart, while TIME goes on.
-        segment.time_leads = not (np.diff(segment.step) > 0).all()
+        segment.time_leads = not rises(segment.step)
         segment.step = segment.step if np.isfinite(segment.step).all() else None
     yield segment
 

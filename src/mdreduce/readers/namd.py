@@ -63,7 +63,7 @@ def segments(source: Source) -> Iterator[Segment]:
             settings["thermostatted"] = 1
 
     # A title may come long after the first row, or never, so titles are matched to rows by their width.
-    by_width = {len(title): title for title in titles}
+    by_width = {len(title): title for title in titles if title}
     minimised = moved = False
     for start, attrs, rows in stages:
         width, body = commonest_width(iter(rows))

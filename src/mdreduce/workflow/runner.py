@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from mdreduce.errors import InputError
 from mdreduce.garbage import seldom_collected
+from mdreduce.models.catalogue import own_model_file
 from mdreduce.workflow import jobs
 from mdreduce.workflow.layout import STATE
 from mdreduce.workflow.locks import hold
@@ -25,7 +26,10 @@ NEARLY_FULL_BYTES = 10_000_000
 
 def main(task_file: str, threads: str) -> NoReturn:
     """Do the task in the file, and end the process. Progress goes to stderr, not to the log."""
-    status = _status_after(task_file, threads)
+    task = Task(**json.loads(Path(task_file).read_text(encoding="ascii")))
+    status = _status_after(task, threads)
+    if task.job == "fit" and own_model_file(task.arguments["settings"]["model"]):
+        sys.exit(status)  # the user's code may have files open
     # Every file is closed by now, and taking the libraries apart would add a third of a second.
     with suppress(OSError):
         sys.stdout.flush()
@@ -33,8 +37,7 @@ def main(task_file: str, threads: str) -> NoReturn:
 
 
 @seldom_collected()
-def _status_after(task_file: str, threads: str) -> int:
-    task = Task(**json.loads(Path(task_file).read_text(encoding="ascii")))
+def _status_after(task: Task, threads: str) -> int:
     # A job of a killed workflow may live on, and would write the same files.
     hold(str(task.log), wait=True)
     _limit_libraries(threads, gpu=task.job == "fit" and task.arguments["gpu"])

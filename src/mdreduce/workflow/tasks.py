@@ -35,7 +35,7 @@ _FITTING = (
     "simulation",
 )
 _FITTING_LIBRARIES = ("jax", "ml-dtypes", "optax", "diffrax", "equinox", "numpyro")
-_DRAWING = ("report", "matplotlib", "jinja2")
+_DRAWING = ("report", "matplotlib", "fonttools", "jinja2")
 _UNUSED_BY = {
     "ingest": (*_PLUMBING, *_FITTING, *_FITTING_LIBRARIES, *_DRAWING, "results.py", "validation"),
     "fit": (*_PLUMBING, *_READING, *_DRAWING),
