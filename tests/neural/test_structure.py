@@ -8,9 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mdreduce.compilation import compiled, matrix_products
 from mdreduce.models.networks import Learned, Scales
 from mdreduce.models.neural import NeuralMetriplectic
 from mdreduce.models.setting import Setting, Trace
+from mdreduce.simulation.steps import simulate_path
+from mdreduce.training.paths import many_paths
 
 ROUNDING = 1e-11
 
@@ -19,7 +22,7 @@ def untrained(size, weights):
     names = [f"x{k}" for k in range(size)]
     run = Trace("run", np.arange(2.0), dict.fromkeys(names, np.arange(2.0)))
     model = NeuralMetriplectic(Setting([run], names, options={"size": weights}))
-    model.learned = Learned(Scales(*np.ones((5, size))), jax.eval_shape(model.untrained, jax.random.key(0)))
+    model.learned = Learned(Scales(*np.ones((5, size))), model.untrained(np.random.default_rng(0)))
     return model
 
 
@@ -75,3 +78,26 @@ def test_the_drift_and_diffusion_cost_no_more_than_the_square_of_the_dimension()
         return jax.jit(terms).lower(np.ones(size), model.learned).cost_analysis()["flops"]
 
     assert operations(128) / operations(32) < 1.1 * 4**2
+
+
+def test_weights_of_an_unrounded_width_are_restored():
+    saved, model = untrained(3, 1500), untrained(3, 1500)
+    assert saved.widths() == [16, 15]
+    networks = saved.untrained(np.random.default_rng(1), measured=True, width=15)
+    saved.learned = saved.learned._replace(networks=networks)
+    model.restore(saved.weights())
+    assert jax.tree.all(jax.tree.map(np.array_equal, model.learned, saved.learned))
+
+
+def test_paths_for_a_band_spread_as_those_of_the_general_scheme_and_keep_their_energy():
+    model, p, time = untrained(3, 100), {"k_B": 1.0}, np.array([0, 0.5, 0.5, 3])
+    starts, keys = np.full((4000, 3), 0.5), jax.random.split(jax.random.key(0), 4000)
+    with matrix_products():
+        quick = compiled(lambda: many_paths(model, p, time, starts, keys[0])[-1], brief=True)()
+        general = compiled(jax.vmap(lambda x, key: simulate_path(model, p, time, x, key)[-1]), brief=True)(
+            starts, keys
+        )
+    assert np.all(np.abs(quick.mean(axis=0) - general.mean(axis=0)) < 0.08 * general.std(axis=0))
+    np.testing.assert_allclose(quick.std(axis=0), general.std(axis=0), rtol=0.06)
+    energies = jax.jit(jax.vmap(lambda x: model.energy(x, p)))
+    assert np.abs(energies(quick) - energies(starts)).mean() < 1e-4

@@ -55,7 +55,7 @@ def test_the_likelihood_and_stride_follow_the_noise():
 def test_a_double_well_is_recovered_in_any_units_and_reloads(tmp_path):
     (time, x), metre, second = double_well(80, 1000), 1e-10, 1e-12
     data = traces(time * second, {"time": "s", "height": "m"}, height=(x + 500) * metre)
-    mdreduce.fit(data, model="neural_sde", observe="height", options={"steps": 300, "size": 300}).save(
+    mdreduce.fit(data, model="neural_sde", observe="height", options={"steps": 1500, "size": 300}).save(
         tmp_path
     )
     fit, x = mdreduce.load_fit(tmp_path), x[:, ::20].ravel()

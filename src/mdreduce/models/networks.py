@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import Array
-from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 
 # Weights in all. Noise leaves less to learn, and makes each step of training and simulation cost more.
 SIZES = {True: 1500, False: 6000}
+# A layer that fills whole vector registers is up to twice as fast, so its width may move by this share.
+LANES, LARGEST_ROUNDING = 8, 0.1
 
 
 class Scales(NamedTuple):
@@ -40,6 +41,33 @@ class Scales(NamedTuple):
 class Learned(NamedTuple):
     scales: Scales
     networks: dict[str, Any]
+
+    def in_single_precision(self) -> "Learned":
+        """Twice as fast. The arithmetic around the networks stays double."""
+        return self._replace(networks=jax.tree.map(lambda array: np.asarray(array, "f4"), self.networks))
+
+
+class Motion(NamedTuple):
+    """dx = drift·dt + factor·dW near one state."""
+
+    drift: Array
+    factor: Array
+    slope: Array
+    """The drift's Jacobian. Training holds it still: see `NeuralModel.motion`."""
+
+
+def flattened(networks: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(networks)])
+
+
+def shaped_like(networks: Any, weights: Any) -> Any:
+    """The inverse of `flattened`."""
+    leaves, tree = jax.tree.flatten(networks)
+    split: Any = np.split if isinstance(weights, np.ndarray) else jnp.split
+    parts = split(weights, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    return jax.tree.unflatten(
+        tree, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+    )
 
 
 class NeuralModel(Model, ABC):
@@ -74,23 +102,37 @@ class NeuralModel(Model, ABC):
     def networks(self) -> "dict[str, tuple[type[Network], int]]":
         """The kind of each network, and how many numbers it gives."""
 
-    def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:
-        """Random networks and, if the variables are `measured` with noise, its size."""
-        inputs, depth, kinds = len(self.observables), self.options.depth, self.networks()
-        widths = np.arange(4, 4096)
+    def widths(self) -> list[int]:
+        """The widths of the hidden layers that give about `size` weights: the one to prefer comes first."""
+        inputs, depth, widths = len(self.observables), self.options.depth, np.arange(4, 4096)
         sizes = sum(
             (inputs + depth + (depth - 1) * widths + count * kind.terms) * widths
-            for kind, count in kinds.values()
+            for kind, count in self.networks().values()
         )
-        width = int(widths[np.abs(sizes - (self.options.size or SIZES[self.noisy])).argmin()])
-        return ({"noise": jnp.zeros(inputs)} if measured else {}) | {
-            name: kind(inputs, count, width, depth, jax.random.fold_in(key, index))
-            for index, (name, (kind, count)) in enumerate(kinds.items())
+        nearest = int(widths[np.abs(sizes - (self.options.size or SIZES[self.noisy])).argmin()])
+        whole = LANES * round(nearest / LANES)
+        return [whole, nearest] if abs(whole - nearest) <= LARGEST_ROUNDING * nearest else [nearest]
+
+    def untrained(
+        self, random: np.random.Generator, measured: bool = False, width: int = 0
+    ) -> dict[str, Any]:
+        """Random networks and, if the variables are `measured` with noise, its size."""
+        inputs, width = len(self.observables), width or self.widths()[0]
+        return ({"noise": np.zeros(inputs)} if measured else {}) | {
+            name: kind(inputs, count, width, self.options.depth, random)
+            for name, (kind, count) in self.networks().items()
         }
 
     def scaled(self, x: Array, p: Values) -> tuple[Array, Scales, dict[str, Any]]:
         scales, networks = p.get("learned", self.learned)
         return (x - scales.centre) / scales.spread, scales, networks
+
+    def motion(self, x: Array, p: Values) -> Motion:
+        """The slope only carries a covariance, and the part of the NLL's gradient that passes through it has
+        no mean at the true dynamics. It would take most of the time, so it is left out."""
+        t = jnp.zeros(())
+        slope = jax.jacfwd(self.drift, 1)(t, *jax.lax.stop_gradient((x, p)))
+        return Motion(self.drift(t, x, p), jnp.asarray(self.diffusion(t, x, p)), slope)
 
     def first_guess(self, states: np.ndarray, rates: np.ndarray) -> None:
         """Improve on random weights, given the data's change per unit time from these states (rows, n)."""
@@ -124,7 +166,7 @@ class NeuralModel(Model, ABC):
         """All that was learned, as plain arrays."""
         scales = {name: ("variable", values) for name, values in self.learned.scales._asdict().items()}
         networks = {
-            f"{name}_network": (f"{name}_weight", np.concatenate([np.ravel(a) for a in jax.tree.leaves(own)]))
+            f"{name}_network": (f"{name}_weight", flattened(own))
             for name, own in self.learned.networks.items()
         }
         return xr.Dataset(scales | networks, attrs={"noisy": int(self.noisy)})
@@ -132,8 +174,10 @@ class NeuralModel(Model, ABC):
     def restore(self, weights: xr.Dataset) -> None:
         """The inverse of `weights`."""
         self.noisy = bool(weights.attrs["noisy"])
-        networks = {
-            name: ravel_pytree(blank)[1](jnp.asarray(weights[f"{name}_network"].to_numpy()))
-            for name, blank in self.untrained(jax.random.key(0), "noise_network" in weights).items()
-        }
+        for width in self.widths():  # release 0.1.0 did not round it
+            blank = self.untrained(np.random.default_rng(0), "noise_network" in weights, width)
+            stored = np.concatenate([weights[f"{name}_network"] for name in sorted(blank)])
+            if len(stored) == len(flattened(blank)):
+                break
+        networks = shaped_like(blank, stored)
         self.learned = Learned(Scales(*(weights[name].to_numpy() for name in Scales._fields)), networks)

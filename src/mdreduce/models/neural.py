@@ -1,6 +1,6 @@
 """Dynamics learned by networks: freely, or with the structure of thermodynamics built in."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from mdreduce.errors import InputError
 from mdreduce.models.metriplectic import Metriplectic
-from mdreduce.models.networks import NeuralModel, Scales
+from mdreduce.models.networks import Motion, NeuralModel, Scales
 from mdreduce.models.perceptrons import Additive, NearlyConstant, NearlyLinear, Network, Steep
 from mdreduce.models.protocol import Values
 
@@ -82,12 +82,18 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
 
     def entropy(self, x: Array, p: Values) -> Array:
         z, scales, networks = self.scaled(x, p)
-        steepness = 1 + 20 * networks["steepness"][0].astype(float) if self.noisy else 1
-        return steepness * DAMPING * scales.rate.max() / self._kick(scales) ** 2 * networks["entropy"](z)[0]
+        return self._height(scales, networks) * networks["entropy"](z)[0]
 
-    def untrained(self, key: Array, measured: bool = False) -> dict[str, Any]:
+    def _height(self, scales: Scales, networks: dict[str, Any]) -> Array:
+        """S over its network."""
+        steepness = 1 + 20 * networks["steepness"][0].astype(float) if self.noisy else 1
+        return steepness * DAMPING * scales.rate.max() / self._kick(scales) ** 2
+
+    def untrained(
+        self, random: np.random.Generator, measured: bool = False, width: int = 0
+    ) -> dict[str, Any]:
         # The noise fixes M, so S needs a quick factor that may change sign. L would vanish with the network.
-        return super().untrained(key, measured) | ({"steepness": jnp.zeros(1)} if self.noisy else {})
+        return super().untrained(random, measured, width) | ({"steepness": np.zeros(1)} if self.noisy else {})
 
     def _kick(self, scales: Scales) -> Array:
         """The size of M's factor. The noise sets it, and then the weaker the noise, the steeper is S."""
@@ -121,38 +127,85 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
         ]
 
     def poisson(self, x: Array, p: Values) -> Array:
-        z, scales, networks = self.scaled(x, p)
-        skew = _below(networks["poisson"](z), len(z))
-        skew -= skew.T
-        slope = jax.grad(lambda z: networks["entropy"](z)[0])(z)
-        turned, square = jnp.sum(skew * slope, axis=1), jnp.sum(slope**2)
-        projected = (square * skew + slope[:, None] * turned - turned[:, None] * slope) / (square + SOFTENING)
-        return scales.rate.max() * scales.spread[:, None] * scales.spread * projected
+        at = self._operators(x, p)
+        return at.spread[:, None] * at.spread * at.poisson
 
     def friction_factor(self, x: Array, p: Values) -> Array:
-        diagonal, columns, across, spread = self._friction(x, p)
-        return spread[:, None] * jax.vmap(across, 1, 1)(jnp.c_[jnp.diag(diagonal), columns])
+        return self._operators(x, p).factor()
 
     def friction_times(self, x: Array, p: Values, vector: Array) -> Array:
-        diagonal, columns, across, spread = self._friction(x, p)
-        vector = across(spread * vector)
-        through_columns = jnp.sum(columns * jnp.sum(columns * vector[:, None], axis=0), axis=1)
-        return spread * across(diagonal**2 * vector + through_columns)
+        return self._operators(x, p).friction_times(vector)
+
+    def flow(self, x: Array, p: Values) -> Array:
+        return self._operators(x, p).flow()
 
     def divergence(self, x: Array, p: Values) -> Array:
         # Its slope in x is a small part of the drift's, and would take the networks' third derivatives.
         return super().divergence(jax.lax.stop_gradient(x), p)
 
-    def _friction(self, x: Array, p: Values) -> tuple:
+    def motion(self, x: Array, p: Values) -> Motion:
+        at = self._operators(x, p)
+        slope = jax.jacfwd(self.flow)(*jax.lax.stop_gradient((x, p)))
+        return Motion(
+            at.flow() + p["k_B"] * self.divergence(x, p), jnp.sqrt(2 * p["k_B"]) * at.factor(), slope
+        )
+
+    def _operators(self, x: Array, p: Values) -> "_Operators":
         z, scales, networks = self.scaled(x, p)
-        entries = self._kick(scales) * networks["friction"](z).reshape(len(z), -1)
-        slope = scales.spread * jax.grad(self.energy)(x, p)
+        by_energy, slope, skew, entries = _outputs(networks, z)
+        turned, square = jnp.sum(skew * slope, axis=1), jnp.sum(slope**2)
+        projected = (square * skew + slope[:, None] * turned - turned[:, None] * slope) / (square + SOFTENING)
+        return _Operators(
+            scales.spread,
+            by_energy,
+            self._height(scales, networks) * slope,
+            scales.rate.max() * projected,
+            self._kick(scales) * entries,
+        )
+
+
+class _Operators(NamedTuple):
+    """At one state. The fields are in terms of z, and the methods in terms of x."""
+
+    spread: Array
+    by_energy: Array
+    by_entropy: Array
+    poisson: Array
+    entries: Array
+    """B's diagonal, then its full columns."""
+
+    def flow(self) -> Array:
+        reversible = self.spread * jnp.sum(self.poisson * self.by_energy, axis=1)
+        return reversible + self.friction_times(self.by_entropy / self.spread)
+
+    def factor(self) -> Array:
+        whole = jnp.c_[jnp.diag(self.entries[:, 0]), self.entries[:, 1:]]
+        return self.spread[:, None] * jax.vmap(self._across, 1, 1)(whole)
+
+    def friction_times(self, vector: Array) -> Array:
+        diagonal, columns, vector = (
+            self.entries[:, 0],
+            self.entries[:, 1:],
+            self._across(self.spread * vector),
+        )
+        through_columns = jnp.sum(columns * jnp.sum(columns * vector[:, None], axis=0), axis=1)
+        return self.spread * self._across(diagonal**2 * vector + through_columns)
+
+    def _across(self, vector: Array) -> Array:
+        slope = self.by_energy
         square = jnp.sum(slope**2)
+        return (square * vector - slope * jnp.sum(slope * vector)) / (square + SOFTENING)
 
-        def across(vector: Array) -> Array:
-            return (square * vector - slope * jnp.sum(slope * vector)) / (square + SOFTENING)
 
-        return entries[:, 0], entries[:, 1:], across, scales.spread
+# Jitted so that a fit's several functions trace the networks once.
+@jax.jit
+def _outputs(networks: dict[str, Any], z: Array) -> tuple[Array, Array, Array, Array]:
+    """The slopes of the networks for E and S, the skew A, and the entries of B."""
+    by_energy, by_entropy = (
+        jax.grad(lambda z, n=name: networks[n](z)[0])(z) for name in ("energy", "entropy")
+    )
+    lower = _below(networks["poisson"](z), len(z))
+    return by_energy, by_entropy, lower - lower.T, networks["friction"](z).reshape(len(z), -1)
 
 
 def _below(entries: Array, size: int) -> Array:

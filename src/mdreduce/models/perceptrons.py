@@ -1,45 +1,83 @@
 """Small networks of scaled variables z. Their heads decide how they go on beyond the data."""
 
+from functools import partial, reduce
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.polynomial import Polynomial
+from numpy.random import Generator
 
 # Far from the data, growth levels off, so that no path escapes in a finite time.
 LARGEST_EXPONENT, FARTHEST = 8, 8
 # How slowly a nearly plain network bends, beside how fast its plain part moves.
 BEND = 0.03
+# The size of the first weights that lead to the head.
+SMALL = 0.3
 
 
-def _small(inputs: int, outputs: int, key: Array, bias: bool = False) -> eqx.nn.Linear:
-    return jax.tree.map(lambda array: 0.3 * array, eqx.nn.Linear(inputs, outputs, bias, key=key))
+class Layer(NamedTuple):
+    weight: Any
+    bias: Any
+
+    @classmethod
+    def drawn(
+        cls, inputs: int, outputs: int, random: Generator, gain: float = 1, bias: bool = True
+    ) -> "Layer":
+        entries = gain / np.sqrt(inputs) * random.uniform(-1, 1, (outputs, inputs + 1))
+        return cls(entries[:, 1:], entries[:, 0] if bias else None)
+
+    def __call__(self, x: Array) -> Array:
+        product = jax.lax.dot(x, self.weight, dimension_numbers=(((0,), (1,)), ((), ())))
+        return product if self.bias is None else product + self.bias
+
+
+def _shortcut(inputs: int, outputs: int, random: Generator) -> Layer:
+    return Layer.drawn(inputs, outputs, random, SMALL, bias=False)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _silu(x: Array, order: int = 0) -> Array:
+    """x·σ(x), or its derivative of this order. Nested automatic derivatives would be far longer."""
+    sigmoid = jax.lax.logistic(x)
+    # Each derivative of σ is a polynomial in σ.
+    last, this = Polynomial([0]), Polynomial([0, 1])
+    for _ in range(order):
+        last, this = this, this.deriv() * Polynomial([0, 1, -1])
+    plain, times_x = (
+        reduce(lambda total, c: total * sigmoid + c, terms.coef[::-1].tolist())
+        for terms in (order * last, this)
+    )
+    return plain + x * times_x
+
+
+_silu.defjvp(lambda order, x, dx: (_silu(x[0], order), _silu(x[0], order + 1) * dx[0]))
 
 
 class Network(eqx.Module):
     """Bounded. It computes in its weights' precision, and answers in its input's."""
 
     terms: ClassVar[int] = 1
-    hidden: list[eqx.nn.Linear]
-    last: eqx.nn.Linear
+    hidden: list[Layer]
+    last: Layer
     direct: Any
 
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int, key: Array) -> None:
-        keys = jax.random.split(key, depth + 2)
-        self.hidden = [eqx.nn.Linear(width if i else inputs, width, key=keys[i]) for i in range(depth)]
-        self.last = _small(width, outputs * self.terms, keys[-2], bias=True)
-        self.direct = self.shortcuts(inputs, outputs, keys[-1])
+    def __init__(self, inputs: int, outputs: int, width: int, depth: int, random: Generator) -> None:
+        self.hidden = [Layer.drawn(width if i else inputs, width, random) for i in range(depth)]
+        self.last = Layer.drawn(width, outputs * self.terms, random, SMALL)
+        self.direct = self.shortcuts(inputs, outputs, random)
 
     def __call__(self, z: Array) -> Array:
         features = given = z.astype(self.last.weight.dtype)
         for layer in self.hidden:
-            features = jax.nn.silu(layer(features))
+            features = _silu(layer(features))
         return self.head(given, features).astype(z.dtype)
 
-    def shortcuts(self, inputs: int, outputs: int, key: Array) -> Any:
+    def shortcuts(self, inputs: int, outputs: int, random: Generator) -> Any:
         """Weights that lead straight from z to the head."""
         return ()
 
@@ -53,8 +91,8 @@ class NearlyConstant(Network):
 
 
 class NearlyLinear(Network):
-    def shortcuts(self, inputs: int, outputs: int, key: Array) -> Any:
-        return _small(inputs, outputs, key)
+    def shortcuts(self, inputs: int, outputs: int, random: Generator) -> Any:
+        return _shortcut(inputs, outputs, random)
 
     def head(self, z: Array, features: Array) -> Array:
         return self.direct(z) + self.last(BEND * features)
@@ -65,9 +103,10 @@ class Steep(Network):
 
     degree: ClassVar[int] = 3
 
-    def shortcuts(self, inputs: int, outputs: int, key: Array) -> Any:
-        first, second = jax.random.split(key)
-        return _small(inputs, outputs * self.terms, first), _small(self.degree * inputs, outputs, second)
+    def shortcuts(self, inputs: int, outputs: int, random: Generator) -> Any:
+        return _shortcut(inputs, outputs * self.terms, random), _shortcut(
+            self.degree * inputs, outputs, random
+        )
 
     def powers(self, z: Any, xp: ModuleType = jnp) -> Any:
         near = z / xp.sqrt(1 + (z / FARTHEST) ** 2)

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
+from mdreduce.compilation import compiled
 from mdreduce.curves import Axis, Line, curve
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Parameter
@@ -39,7 +40,7 @@ def field_curves(model: NeuralModel, pool: Pool, stride: int) -> dict[str, xr.Da
         factor = model.diffusion(jnp.zeros(()), x, p)
         return model.rate(jnp.zeros(()), x, p), 0 * x if factor is None else jnp.sum(factor**2, axis=1)
 
-    fields = jax.jit(jax.vmap(field))
+    fields = compiled(jax.vmap(field), brief=True)
     drift, spread = in_pieces(
         lambda index: np.stack(fields(states[index]), 1), np.arange(len(states)), 1000
     ).swapaxes(0, 1)

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 from jax import Array
 
 from mdreduce.compilation import compiled
 from mdreduce.errors import InputError
-from mdreduce.likelihoods.protocol import Likelihood, Rows
-from mdreduce.models.networks import NeuralModel
+from mdreduce.likelihoods.protocol import Rows
+from mdreduce.models.networks import Learned, NeuralModel, flattened, shaped_like
 from mdreduce.progress import progress_bar
-from mdreduce.training.likelihoods import Shooting
-from mdreduce.training.soap import scale_by_soap
+from mdreduce.threads import compile_ahead
+from mdreduce.training.descent import Descent, Point, learning_rates
+from mdreduce.training.likelihoods import FILTERED_ROWS, FromOneRow, Shooting
 from mdreduce.training.windows import Pool, in_pieces, thinned
 
 
@@ -30,10 +30,11 @@ RECIPES = {
     "trajectory": Recipe(2, 128, 6000, 0.01),
     "transition": Recipe(2, 512, 1500, 0.0),
     "euler": Recipe(2, 512, 1500, 0.0),
-    "filter": Recipe(10, 64, 1500, 0.0),
+    "filter": Recipe(FILTERED_ROWS, 64, 1500, 0.0),
 }
 CHECKS, PATIENCE, AVERAGED_CHECKS = 40, 12, 2
-WARM_UP, GUIDED = 0.02, 0.15
+# Guiding steps are cheap, and with few of them most seeds miss the energy.
+GUIDED, FEWEST_GUIDING_STEPS = 0.15, 900
 CHECKED_BATCHES, MOST_RANKED, MOST_GUESSED_FROM = 24, 30_000, 1_000_000
 MOST_THINNING = 8
 
@@ -57,7 +58,7 @@ class History(NamedTuple):
 
 class Trainer:
     def __init__(
-        self, model: NeuralModel, likelihood: Likelihood, pool: Pool, recipe: Recipe, seed: int
+        self, model: NeuralModel, likelihood: FromOneRow | Shooting, pool: Pool, recipe: Recipe, seed: int
     ) -> None:
         self.model, self.likelihood, self.pool, self.recipe = model, likelihood, pool, recipe
         self.random = np.random.default_rng(seed)
@@ -68,21 +69,27 @@ class Trainer:
             )
         self.order, self.drawn = self.random.permutation(self.starts), 0
         self.chances: np.ndarray | None = None
-        self._losses = compiled(self.losses)
+        self.descent = Descent(model.learned.networks, recipe.decay)
+        self._losses = compiled(self.losses, brief=True)
+        self._gradient = compiled(jax.grad(self.whole_cost), brief=True)
+        self._guiding_gradient = compiled(jax.grad(self.guidance), brief=True)
 
-    def values(self, networks: Any) -> dict[str, Any]:
-        learned = self.model.learned._replace(networks=networks)
-        return {**dict.fromkeys(self.model.parameters, 1.0), "learned": learned}
+    def values(self, weights: Any) -> dict[str, Any]:
+        scales, networks = self.model.learned
+        return {
+            **dict.fromkeys(self.model.parameters, 1.0),
+            "learned": Learned(scales, shaped_like(networks, weights)),
+        }
 
-    def losses(self, networks: Any, windows: Rows) -> Array:
+    def losses(self, weights: Any, windows: Rows) -> Array:
         """For each window, (1,) the NLL of one value or, without noise, (n,) the mean misses."""
-        likelihood = self.likelihood
+        likelihood, values = self.likelihood, self.values(weights)
 
         def one(rows: Rows) -> Array:
-            p = self.values(networks) | self.model.starting_at(rows.values[0])
+            p = values | self.model.starting_at(rows.values[0])
             if isinstance(likelihood, Shooting):
                 return likelihood.misses(p, rows).mean(axis=0)
-            return likelihood.nll(p, rows, ())[None] / rows.present[1:].sum()
+            return likelihood.nll(p, rows, ())[None] / likelihood.counted(rows)
 
         return jax.vmap(one)(windows)
 
@@ -90,9 +97,15 @@ class Trainer:
         mean = losses.mean(axis=0)
         return (self.likelihood.profile(mean) if isinstance(self.likelihood, Shooting) else mean).mean()
 
-    def evaluate(self, networks: Any, starts: np.ndarray) -> np.ndarray:
+    def guidance(self, weights: Any, rows: Rows, later: Array, alone: bool = True) -> Any:
+        return self.model.guidance(self.values(weights), rows.values[:, 0], later, alone)
+
+    def whole_cost(self, weights: Any, rows: Rows, later: Array) -> Array:
+        return self.cost(self.losses(weights, rows)) + self.guidance(weights, rows, later, alone=False)
+
+    def evaluate(self, weights: Any, starts: np.ndarray) -> np.ndarray:
         return in_pieces(
-            lambda some: self._losses(networks, self.windows(some)), starts, 4 * self.recipe.batch
+            lambda some: self._losses(weights, self.windows(some)), starts, 4 * self.recipe.batch
         )
 
     def windows(self, starts: np.ndarray) -> Rows:
@@ -109,10 +122,10 @@ class Trainer:
             chosen = self.random.choice(self.starts, shape, p=self.chances)
         return [(self.windows(starts), self.pool.later(starts, self.random)) for starts in chosen]
 
-    def rank(self, networks: Any) -> None:
+    def rank(self, weights: Any) -> None:
         """Without noise, a large error is still to be learned: favour the fast and the ill-fitted."""
         self.starts = thinned(self.starts, MOST_RANKED)
-        errors = np.nan_to_num(self.evaluate(networks, self.starts))
+        errors = np.nan_to_num(self.evaluate(weights, self.starts))
         speeds = np.diff(self.windows(self.starts).values[:, :2], axis=1)[:, 0]
         sizes = [
             np.linalg.norm(each, axis=1) + 1e-12
@@ -120,46 +133,21 @@ class Trainer:
         ]
         self.chances = np.mean([size / size.sum() for size in sizes], axis=0)
 
-    def descent(self, cost: Callable[..., Any], steps: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """How to start, and to step, the weights with their running mean and the optimiser's state."""
-        rate, rising = self.model.options.learning_rate, int(WARM_UP * steps) + 1
-        schedule = optax.join_schedules(
-            [optax.linear_schedule(0, rate, rising), optax.linear_schedule(rate, 0, steps - rising + 1)],
-            [rising],
-        )
-        optimiser = optax.chain(
-            optax.zero_nans(),
-            optax.clip(1e3),
-            scale_by_soap(),
-            optax.add_decayed_weights(self.recipe.decay),
-            optax.scale_by_learning_rate(schedule),
-        )
+    def descend(self, gradient: Callable[..., Array], point: Point, steps: int, chunk: np.ndarray) -> Point:
+        """Take this chunk of so many steps."""
+        rates = learning_rates(self.model.options.learning_rate, steps)
+        share = min(1.0, CHECKS / steps / AVERAGED_CHECKS)
+        for step, batch in zip(chunk, self.batches(len(chunk)), strict=True):
+            point = self.descent.step(point, gradient(point.weights, *batch), rates[step], share)
+        return point
 
-        @compiled
-        def step(networks: Any, mean: Any, state: Any, batch: tuple) -> tuple:
-            updates, state = optimiser.update(jax.grad(cost)(networks, *batch), state, networks)
-            networks = optax.apply_updates(networks, updates)
-            return (
-                networks,
-                optax.incremental_update(networks, mean, min(1, CHECKS / steps / AVERAGED_CHECKS)),
-                state,
-            )
-
-        return lambda networks: (networks, networks, jax.jit(optimiser.init)(networks)), step
-
-    def guide(self, networks: dict[str, Any], steps: int) -> dict[str, Any]:
+    def guide(self, weights: np.ndarray, steps: int) -> np.ndarray:
         """Start the networks that can be found from the data alone, with no dynamics."""
-        model = self.model
-        begin, step = self.descent(
-            lambda own, rows, later: model.guidance(
-                self.values(networks | own), rows.values[:, 0], later, True
-            ),
-            steps,
+        point = self.descend(self._guiding_gradient, self.descent.start(weights), steps, np.arange(steps))
+        before, after = (
+            shaped_like(self.model.learned.networks, np.asarray(each)) for each in (weights, point.weights)
         )
-        state = begin({name: networks[name] for name in model.guided})
-        for batch in self.batches(steps):
-            state = step(*state, batch)
-        return networks | state[0]
+        return flattened(before | {name: after[name] for name in self.model.guided})
 
     def train(self) -> History:
         """Leaves the best weights in the model."""
@@ -167,32 +155,31 @@ class Trainer:
         steps = model.options.steps or recipe.steps
         pairs = self.pool.windows(thinned(self.starts, MOST_GUESSED_FROM), 2, stride)
         model.first_guess(pairs.values[:, 0], np.diff(pairs.values, axis=1)[:, 0] / pairs.gaps[:, 1:])
-        # Single precision trains twice as fast. The model's own arithmetic stays double.
-        networks = jax.tree.map(lambda array: np.asarray(array, "f4"), model.learned.networks)
+        weights = flattened(model.learned.in_single_precision().networks)
         noise_free, most = isinstance(self.likelihood, Shooting), CHECKED_BATCHES * recipe.batch
         spared = thinned(self.pool.starts(recipe.rows, stride, spared=True), most)
         overlap = max(1, stride * (recipe.rows - 1) / np.median(np.diff(spared, prepend=-1)))
         seen = thinned(self.starts, min(len(spared), 4 * recipe.batch))
 
-        def cost(networks: Any, rows: Rows, later: Array) -> Array:
-            guidance = model.guidance(self.values(networks), rows.values[:, 0], later, False)
-            return self.cost(self.losses(networks, rows)) + guidance
+        some = np.resize(self.starts, recipe.batch)
+        compile_ahead(self._gradient, weights, self.windows(some), self.pool.values[some])
 
         with progress_bar("Training", total=steps) as bar:
             if model.guided:
-                networks = self.guide(networks, int(GUIDED * steps) + 1)
+                weights = self.guide(weights, max(int(GUIDED * steps), FEWEST_GUIDING_STEPS))
                 steps = max(1, steps - int(GUIDED * steps))
                 bar.update(bar.total - steps)
-            begin, step = self.descent(cost, steps)
-            state, checks, least = begin(networks), [], np.full((len(spared), 1), np.inf)
-            best, kept = 0, networks
+            point, checks, least = self.descent.start(weights), [], np.full((len(spared), 1), np.inf)
+            best, kept = 0, weights
+            # To compile while the gradient does.
+            self.descent.step(point, weights, 0.0, 0.0)
+            self.evaluate(weights, some)
             for index, chunk in enumerate(np.array_split(np.arange(steps), min(CHECKS, steps))):
                 if noise_free and index % 2 == 0:
-                    self.rank(state[1])
-                for batch in self.batches(len(chunk)):
-                    state = step(*state, batch)
-                losses = self.evaluate(state[1], spared)
-                checks.append([chunk[-1] + 1, self.cost(self.evaluate(state[1], seen)), self.cost(losses)])
+                    self.rank(point.mean)
+                point = self.descend(self._gradient, point, steps, chunk)
+                losses = self.evaluate(point.mean, spared)
+                checks.append([chunk[-1] + 1, self.cost(self.evaluate(point.mean, seen)), self.cost(losses)])
                 if self.cost(losses) < self.cost(least):
                     least = losses
                 # Later weights have seen more, so only more than chance may count against them.
@@ -202,10 +189,12 @@ class Trainer:
                     else np.std(losses - least) / np.sqrt(len(spared) / overlap)
                 )
                 if self.cost(losses) <= self.cost(least) + chance:
-                    best, kept = index, state[1]
+                    best, kept = index, point.mean
                 bar.update(len(chunk))
                 if index - best >= PATIENCE:
                     break
-        model.learned = model.learned._replace(networks=jax.tree.map(lambda a: np.asarray(a, float), kept))
+        model.learned = model.learned._replace(
+            networks=shaped_like(model.learned.networks, np.asarray(kept, float))
+        )
         taken, trained, unseen = np.array(checks).T
         return History(taken, trained, unseen, best)
