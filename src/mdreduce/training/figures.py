@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from mdreduce.compilation import compiled
+from mdreduce.compilation import compiled, matrix_products
 from mdreduce.curves import Axis, Line, curve
-from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Parameter
+from mdreduce.training.likelihoods import FromOneRow, Shooting
 from mdreduce.training.train import History
 from mdreduce.training.windows import Pool, in_pieces, thinned
 
@@ -29,21 +29,26 @@ def history_curve(history: History) -> xr.Dataset:
     )
 
 
-def field_curves(model: NeuralModel, pool: Pool, stride: int) -> dict[str, xr.Dataset]:
-    """Each variable's drift and diffusion, averaged over the states visited, beside the data's."""
+def field_curves(likelihood: FromOneRow | Shooting, pool: Pool) -> dict[str, xr.Dataset]:
+    """Each variable's drift and diffusion, averaged over the states visited, beside the data's.
+
+    Both are taken over one fitted step, in which the drift turns and the noise spreads to other variables.
+    """
+    model, stride = likelihood.model, likelihood.stride
     starts = thinned(np.r_[pool.starts(2, stride, False), pool.starts(2, stride, True)], MOST_STEPS)
     rows, names = pool.windows(starts, 2, stride), model.observables
     states, steps, gaps = rows.values[:, 0], np.diff(rows.values, axis=1)[:, 0], rows.gaps[:, 1:]
-    p = dict.fromkeys(model.parameters, 1.0)
+    p = {**dict.fromkeys(model.parameters, 1.0), "learned": model.learned.in_single_precision()}
 
-    def field(x: Array) -> tuple[Array, Array]:
-        factor = model.diffusion(jnp.zeros(()), x, p)
-        return model.rate(jnp.zeros(()), x, p), 0 * x if factor is None else jnp.sum(factor**2, axis=1)
+    def field(x: Array, gap: Array) -> Array:
+        mean, covariance = likelihood.carried(p, (x, jnp.zeros((len(x), len(x)))), gap)
+        return jnp.stack([mean - x, jnp.diag(covariance)]) / gap
 
-    fields = compiled(jax.vmap(field), brief=True)
-    drift, spread = in_pieces(
-        lambda index: np.stack(fields(states[index]), 1), np.arange(len(states)), 1000
-    ).swapaxes(0, 1)
+    with matrix_products():
+        fields = compiled(jax.vmap(field), brief=True)
+    drift, spread = in_pieces(lambda i: fields(states[i], gaps[i, 0]), np.arange(len(states)), 1000).swapaxes(
+        0, 1
+    )
     count = int(np.clip(len(states) / STEPS_IN_A_BIN, 2, MOST_BINS))
     bins = [np.array_split(np.argsort(column, kind="stable"), count) for column in states.T]
 
@@ -71,7 +76,7 @@ def field_curves(model: NeuralModel, pool: Pool, stride: int) -> dict[str, xr.Da
             label = f"drift of {name}" if what == "drift" else f"diffusion² of {name}"
             curves[f"{name} {what}"] = curve(
                 "learned",
-                f"The learned {label}, beside the MD's {words} per unit time over one fitted step."
+                f"The learned {label}, beside the MD's {words} per unit time, both over one fitted step."
                 + (measured if not curves else ""),
                 means(states[:, along], along),
                 (axis(names[along], names[along]), axis(label, dimension)),

@@ -72,7 +72,7 @@ def fit_networks(model: NeuralModel, held_out: Sequence[Trace], settings: FitSet
     (validation, nll, finite), curves, doubts = side_by_side(
         lambda: validate(likelihood, runs, values, cuts, seed),
         lambda: {
-            **field_curves(model, pool, regime.stride),
+            **field_curves(likelihood, pool),
             **model.curves(fitted, take(values, slice(len(fitted)))),
         },
         lambda: model.doubts(pool.values[starts], pool.later(starts, random)),

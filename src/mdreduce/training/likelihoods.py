@@ -63,6 +63,8 @@ def _from_first_row(rows: Rows) -> tuple[Array, Array]:
 class Shooting(LeastSquares):
     """The ODE's solution from the first row, with Laplace or Gaussian errors whose scale is solved for."""
 
+    model: NeuralModel
+
     def __init__(
         self, model: Model, influence: Influence, stride: int, substeps: int, gaussian: bool
     ) -> None:
@@ -74,13 +76,21 @@ class Shooting(LeastSquares):
         whole = np.all([np.isfinite(run.values[name]) for name in self.observed], axis=0)
         return super().thin(run.take(slice(whole.argmax(), None)))
 
+    def carried(self, p: Values, state: State, gap: Array) -> State:
+        return self._moved(p, state[0], gap), state[1]
+
+    def _moved(self, p: Values, x: Array, gap: Array) -> Array:
+        def advance(_: Array, x: Array) -> Array:
+            return runge_kutta(lambda t, x: self.model.rate(t, x, p), x, gap / self.substeps)
+
+        return jax.lax.fori_loop(0, self.substeps, advance, x)
+
     def residual(self, p: Values, rows: Rows) -> Array:
-        def advance(x: Array, step: Array) -> tuple[Array, Array]:
-            x = runge_kutta(lambda t, x: self.model.rate(t, x, p), x, step)
+        def advance(x: Array, gap: Array) -> tuple[Array, Array]:
+            x = self._moved(p, x, gap)
             return x, x
 
-        steps = jnp.repeat(jnp.diff(rows.time) / self.substeps, self.substeps)
-        path = jax.lax.scan(advance, rows.values[0], steps)[1][self.substeps - 1 :: self.substeps]
+        path = jax.lax.scan(advance, rows.values[0], jnp.diff(rows.time))[1]
         return jnp.where(rows.present[1:], rows.values[1:] - path, 0)
 
     def misses(self, p: Values, rows: Rows) -> Array:
