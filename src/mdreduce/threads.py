@@ -39,7 +39,7 @@ def ahead_of_need(task: Callable[[], Any]) -> None:
 
 
 def compile_ahead(function: Wrapped, *arguments: Any) -> Any:
-    """Trace here, since tracing holds the lock, and compile on a spare core. Returns the result's shapes."""
+    """Trace in this thread, and compile on a spare core. Returns the result's shapes."""
     lowered = function.lower(*arguments)
     ahead_of_need(lowered.compile)
     return lowered.out_info

@@ -14,6 +14,7 @@ from mdreduce.inference.pool import Apart, Pooled, from_joint, from_scatter
 from mdreduce.inference.priors import beliefs
 from mdreduce.inference.sandwich import with_blocks
 from mdreduce.models.setting import Trace
+from mdreduce.threads import ahead_of_need
 
 if TYPE_CHECKING:
     from mdreduce.inference.sample import Draws, Sampler
@@ -67,24 +68,28 @@ def estimate(
     settings: FitSettings,
     conditions: int,
     seed: int,
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Estimate:
     """`conditions` counts the ensembles: runs of different ones are no replicas, and are fitted together.
 
-    `meanwhile` is called while the objective is being compiled.
+    `meanwhile` compiles what will be needed afterwards, and is called if a core is spare.
     """
     likelihood = plan.likelihood
     rows = likelihood.rows(likelihood.model.setting.runs)
     priors = beliefs(likelihood, settings)
     regularised = list(likelihood.own) if settings.method == "mle" else likelihood.free
     objective = Objective(likelihood, rows, plan.starts, priors, regularised)
-    meanwhile()
-    objective.whitened.prepare(*objective.stand_in)
+
+    def prepare_for(problem: Problem) -> "Sampler | None":
+        sampler = _sampler(problem, settings, seed)
+        ahead_of_need(lambda: (meanwhile(), objective.whitened.prepare(*objective.stand_in)))
+        return sampler
+
     found = sampler = None
     if len(rows.time) == 1 or (settings.pooling == "replicas" and conditions == 1 and likelihood.fits_alone):
         per_run = _per_run(objective, settings, ("initial",))
         problem = objective.apart(rows, plan.starts, per_run, len(rows.time))
-        sampler = _sampler(problem, settings, seed)
+        sampler = prepare_for(problem)
         found = _apart(problem, plan.starts, per_run)
     if found is None or (len(rows.time) > 1 and not _most_fit_alone(found)):
         replicas = settings.pooling == "replicas"
@@ -92,7 +97,7 @@ def estimate(
         scheme: Literal["jackknife", "shared"] = "jackknife" if replicas else "shared"
         per_run = _per_run(objective, settings, roles)
         problem = objective.together(rows, plan.starts, per_run)
-        sampler = _sampler(problem, settings, seed)
+        sampler = prepare_for(problem)
         found = _together(problem, plan.starts, per_run, scheme)
     return _sampled(found, sampler) if sampler else found
 

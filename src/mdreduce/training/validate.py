@@ -33,7 +33,9 @@ def validate(
 ) -> Judged:
     """`runs` are the fitted ones, which were trained on up to their `cuts`, then those held out."""
     (cases, index), lock = _cases(runs, values, cuts), Lock()
-    once = cache(lambda: Predictor(likelihood, runs, seed)(runs, values))
+    with matrix_products():
+        predictor = Predictor(likelihood, runs, seed, FORECAST_ORIGINS)
+    once = cache(lambda: predictor(runs, values))
 
     def predicted() -> dict[str, list[Predicted]]:
         with lock:
@@ -45,7 +47,7 @@ def validate(
     tasks = (
         predicted,
         lambda: _residuals(likelihood, values),
-        lambda: score_cases(likelihood, cases, unseen, seed, FORECAST_ORIGINS),
+        lambda: score_cases(predictor, cases, unseen),
     )
     _, (nll, residuals), scores = side_by_side(*map(matrix_products(), tasks))
     found = assess(likelihood, runs, values, predicted(), residuals, pooled=False)

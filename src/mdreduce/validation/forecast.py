@@ -4,6 +4,7 @@ Origins and horizons come from the data alone, so all fits to the same data are 
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -23,44 +24,50 @@ ORIGINS, FEWEST_ORIGINS_IN_A_CASE = 1024, 2
 MOST_ROWS_AHEAD = 256
 
 
-def forecasts(
-    likelihood: Stochastic,
-    runs: Sequence[Trace],
-    values: Table,
-    spans: Sequence[tuple[float, float]],
-    seed: int,
-    most: int,
-) -> list[dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]]:
-    """For each run, with its own values and within its span of time: by variable, the MD at each origin and
-    horizon, and the mean and variance that were forecast for it."""
-    setting, window = likelihood.model.setting, likelihood.window
-    shortest = np.median([len(run.time) for run in runs])
-    rows_in_a_timescale = setting.timescale / np.median(np.diff(runs[0].time))
-    furthest = min(HORIZONS[-1] * rows_in_a_timescale, shortest / 20, MOST_ROWS_AHEAD)
-    ahead = np.unique(np.ceil(HORIZONS * furthest / HORIZONS[-1]).astype(int))
-    pieces, owner = [], []
-    for index, (run, span) in enumerate(zip(runs, spans, strict=True)):
-        first, end = np.searchsorted(run.time, span, side="right")
-        known = np.all([np.isfinite(run.values[name]) for name in setting.observed], axis=0)
-        origins = np.flatnonzero(known[: max(0, end - ahead[-1])])
-        origins = origins[origins >= max(first, LONGEST_WINDOW * len(run.time), window)]
-        count = min(len(origins), max(FEWEST_ORIGINS_IN_A_CASE, most // len(runs)))
-        for origin in origins[np.linspace(0, len(origins) - 1, count).astype(int)]:
-            pieces.append(run.take(slice(origin - window, origin + ahead[-1] + 1)))
-            owner.append(index)
-    if not pieces:
-        return [{} for _ in runs]
-    rows, each = pack(pieces, setting.observed), np.arange(len(pieces))
+class Forecaster:
+    def __init__(self, likelihood: Stochastic, runs: Sequence[Trace], seed: int, most: int = ORIGINS) -> None:
+        """For runs like these. Forecasts start from at `most` about so many origins."""
+        self.setting, self.window, self.most = likelihood.model.setting, likelihood.window, most
+        rows_in_a_timescale = self.setting.timescale / np.median(np.diff(runs[0].time))
+        usual_rows = np.median([len(run.time) for run in runs])
+        furthest = min(HORIZONS[-1] * rows_in_a_timescale, usual_rows / 20, MOST_ROWS_AHEAD)
+        ahead = np.unique(np.ceil(HORIZONS * furthest / HORIZONS[-1]).astype(int))
+        self.reach, scored = ahead[-1], self.window + ahead
 
-    def forecast(rows: Rows, p: Values, index: Array) -> Array:
-        key = jax.random.fold_in(jax.random.key(seed), index)
-        mean, variance = likelihood.forecast(p, rows, key)
-        return jnp.stack([jnp.where(rows.present, rows.values, np.nan), mean, variance])[:, window + ahead]
+        def forecast(rows: Rows, p: Values, index: Array) -> Array:
+            mean, variance = likelihood.forecast(p, rows, jax.random.fold_in(jax.random.key(seed), index))
+            return jnp.stack([jnp.where(rows.present, rows.values, np.nan), mean, variance])[:, scored]
 
-    tables = Batched(forecast, *rows.time.shape)(rows, each, take(dict(values), np.array(owner)), each)
-    found = {name: tables[..., k] for k, name in enumerate(setting.observed)}
-    edges = np.searchsorted(owner, np.arange(len(runs) + 1))
-    return [
-        {name: tuple(table[edges[index] : edges[index + 1]].swapaxes(0, 1)) for name, table in found.items()}
-        for index in range(len(runs))
-    ]
+        self._forecast = Batched(forecast, most, self.window + self.reach + 1)
+
+    def _piece(self, run: Trace, origin: int) -> Trace:
+        return run.take(slice(origin - self.window, origin + self.reach + 1))
+
+    def prepare(self, values: Table) -> None:
+        rows = pack([self._piece(self.setting.runs[0], self.window)], self.setting.observed)
+        self._forecast.prepare(rows, dict(values), np.arange(1))
+
+    def __call__(
+        self, runs: Sequence[Trace], values: Table, spans: Sequence[tuple[float, float]]
+    ) -> list[dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]]:
+        """For each run, with its own values and within its span of time: by variable, the MD at each origin
+        and horizon, and the mean and variance that were forecast for it."""
+        observed, pieces, owner = self.setting.observed, [], []
+        for index, (run, span) in enumerate(zip(runs, spans, strict=True)):
+            first, end = np.searchsorted(run.time, span, side="right")
+            known = np.all([np.isfinite(run.values[name]) for name in observed], axis=0)
+            origins = np.flatnonzero(known[: max(0, end - self.reach)])
+            origins = origins[origins >= max(first, LONGEST_WINDOW * len(run.time), self.window)]
+            count = min(len(origins), max(FEWEST_ORIGINS_IN_A_CASE, self.most // len(runs)))
+            for origin in origins[np.linspace(0, len(origins) - 1, count).astype(int)]:
+                pieces.append(self._piece(run, origin))
+                owner.append(index)
+        if not pieces:
+            return [{} for _ in runs]
+        each = np.arange(len(pieces))
+        tables = self._forecast(pack(pieces, observed), each, take(dict(values), np.array(owner)), each)
+        edges = np.searchsorted(owner, np.arange(len(runs) + 1))
+        return [
+            {name: tuple(tables[start:end, ..., k].swapaxes(0, 1)) for k, name in enumerate(observed)}
+            for start, end in pairwise(edges)
+        ]

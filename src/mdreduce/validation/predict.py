@@ -16,7 +16,9 @@ from mdreduce.inference.objective import Table, as_table
 from mdreduce.inference.optimise import minimise
 from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, pack
+from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace, where_true
+from mdreduce.validation.forecast import ORIGINS, Forecaster
 
 LONGEST_WINDOW = 0.1
 CANDIDATE_STATES = 8
@@ -41,7 +43,9 @@ class Predicted(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, likelihood: Likelihood, runs: Sequence[Trace], seed: int) -> None:
+    def __init__(
+        self, likelihood: Likelihood, runs: Sequence[Trace], seed: int, origins: int = ORIGINS
+    ) -> None:
         """`runs` are all that will be predicted, so that one compiled function serves them."""
         self.likelihood, self.seed = likelihood, seed
         setting = likelihood.model.setting
@@ -55,10 +59,15 @@ class Predictor:
             len(runs),
             self.length,
         )
+        self.forecaster = (
+            Forecaster(likelihood, runs, seed, origins) if isinstance(likelihood, Stochastic) else None
+        )
 
     def prepare(self, values: Table) -> None:
         rows = pack(self.likelihood.model.setting.runs[:1], self.likelihood.observed, self.length)
         self._predict.prepare(rows, dict(values), np.arange(1))
+        if self.forecaster:
+            self.forecaster.prepare(values)
 
     def aligned(self, runs: Sequence[Trace], values: Table) -> Table:
         """The values, with what only the start of each validated trace can tell."""

@@ -13,10 +13,7 @@ from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate
 from mdreduce.inference.objective import Table
 from mdreduce.inference.optimise import minimise
-from mdreduce.likelihoods.protocol import Likelihood
-from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
-from mdreduce.validation.forecast import ORIGINS, forecasts
 from mdreduce.validation.predict import Predicted, Predictor, left_out_values
 
 # A lone run is fitted up to each of these shares of its rows, and predicted up to the next.
@@ -71,21 +68,17 @@ def left_out_scores(found: Estimate, predictor: Predictor, held_out: Sequence[Tr
     # An SDE soon forgets its start, so one prediction, from the first block's fit, serves all blocks.
     distinct = 1 if lone and likelihood.stochastic else len(cases.runs)
     predict = partial(predictor, cases.runs[:distinct], take(dict(cases.values), slice(distinct)))
-    return score_cases(likelihood, cases, predict, predictor.seed)
+    return score_cases(predictor, cases, predict)
 
 
 def score_cases(
-    likelihood: Likelihood,
-    cases: Cases,
-    predict: Callable[[], Mapping[str, list[Predicted]]],
-    seed: int,
-    origins: int = ORIGINS,
+    predictor: Predictor, cases: Cases, predict: Callable[[], Mapping[str, list[Predicted]]]
 ) -> xr.Dataset:
-    """`predict` gives a run for each case, or one for all. Forecasts start from about so many `origins`."""
-    setting = likelihood.model.setting
+    """`predict` gives a run for each case, or one for all."""
+    setting = predictor.likelihood.model.setting
     kinds: dict[str, list] = {"free_running": []}
-    if isinstance(likelihood, Stochastic):
-        kinds["forecast"] = forecasts(likelihood, cases.runs, cases.values, cases.spans, seed, origins)
+    if predictor.forecaster:
+        kinds["forecast"] = predictor.forecaster(cases.runs, cases.values, cases.spans)
     predicted = predict()
     for index, span in enumerate(cases.spans):
         runs = {name: predicted[name][index % len(predicted[name])] for name in setting.observed}
