@@ -10,7 +10,7 @@ import numpy as np
 from mdreduce.compilation import THREADS, compiled
 from mdreduce.threads import compile_ahead, in_parallel
 
-WIDEST_BATCH = 8
+WIDEST_BATCH, NARROW_BATCH = 8, 4
 MOST_ROWS_IN_A_BATCH = 2**17
 MOST_BRIEF_ROWS = 2_000_000
 
@@ -25,9 +25,11 @@ def take(tree: Any, index: Any) -> Any:
 class Batched:
     """`function(stored[index[i]], *arguments[i])` for every i, in batches of one fixed size."""
 
-    def __init__(self, function: Callable[..., Any], runs: int, rows: int, calls: int = 1) -> None:
-        """`calls` is about how often each run will be evaluated."""
-        widest = max(1, min(WIDEST_BATCH, MOST_ROWS_IN_A_BATCH // rows))
+    def __init__(
+        self, function: Callable[..., Any], runs: int, rows: int, calls: int = 1, in_lanes: bool = True
+    ) -> None:
+        """`calls` is about how often each run will be evaluated. See `Likelihood.in_lanes`."""
+        widest = max(1, min(WIDEST_BATCH if in_lanes else NARROW_BATCH, MOST_ROWS_IN_A_BATCH // rows))
         self.size = min(widest, runs)
         self.function = compiled(jax.vmap(function), brief=runs * rows * calls < MOST_BRIEF_ROWS)
         self._is_compiled = False

@@ -59,7 +59,9 @@ class Objective:
         vagueness = np.array([spec.vagueness for spec in self.coordinates.specs])
         self._precision = self.coordinates.mask(regularised) / vagueness**2
         self.shape = runs, length = rows.time.shape
-        self.gradient = Batched(jax.value_and_grad(self.cost, 1), runs, length, calls=100)
+        self.gradient = Batched(
+            jax.value_and_grad(self.cost, 1), runs, length, calls=100, in_lanes=likelihood.in_lanes
+        )
         self.anchor = Batched(
             lambda case, u, nearest: likelihood.anchor(
                 self.values(case, u), self.values(case, nearest), case.rows

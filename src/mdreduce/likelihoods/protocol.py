@@ -66,6 +66,8 @@ class Likelihood(ABC):
     """Whether one run is usually enough to fit, so that runs can be fitted apart and then pooled."""
     anchored = False
     """Whether `anchor` gives anything."""
+    in_lanes = True
+    """Whether runs in a batch are computed side by side. If not, filling a batch up is wasted work."""
     stochastic = False
     """Whether the noise drives the state, so that each row is predicted from those before it."""
     warnings: Sequence[str] = ()
