@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # A spreadsheet runs a cell that starts with one of these. The quote is here so that escaping is reversible.
 FORMULA_START = r"^(?=[=+\-@\t\r'])"
 

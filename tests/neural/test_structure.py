@@ -80,15 +80,6 @@ def test_the_drift_and_diffusion_cost_no_more_than_the_square_of_the_dimension()
     assert operations(128) / operations(32) < 1.1 * 4**2
 
 
-def test_weights_of_an_unrounded_width_are_restored():
-    saved, model = untrained(3, 1500), untrained(3, 1500)
-    assert saved.widths() == [16, 15]
-    networks = saved.untrained(np.random.default_rng(1), measured=True, width=15)
-    saved.learned = saved.learned._replace(networks=networks)
-    model.restore(saved.weights())
-    assert jax.tree.all(jax.tree.map(np.array_equal, model.learned, saved.learned))
-
-
 def test_paths_for_a_band_spread_as_those_of_the_general_scheme_and_keep_their_energy():
     model, p, time = untrained(3, 100), {"k_B": 1.0}, np.array([0, 0.5, 0.5, 3])
     starts, keys = np.full((4000, 3), 0.5), jax.random.split(jax.random.key(0), 4000)

@@ -141,10 +141,10 @@ def open_traces(path: str | Path) -> xr.Dataset:
         raise InputError(
             f"{path} cannot be opened ({error}). Delete it and run the workflow again."
         ) from None
-    if traces.attrs.get("format_version") != FORMAT_VERSION:
+    if traces.attrs.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format version {traces.attrs.get('format_version')}, and this mdreduce reads "
-            f"{FORMAT_VERSION}. Delete it and run the workflow again."
+            f"up to {FORMAT_VERSION}. Delete it and run the workflow again."
         )
     return traces
 

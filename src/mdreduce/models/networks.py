@@ -76,6 +76,8 @@ class NeuralModel(Model, ABC):
     stiff = False
     noisy = True
     learned: Learned
+    layout = 2
+    """How the options set the networks' shapes. Fits of format version 1 have layout 1."""
     singular = False
     """Whether the diffusion leaves out a direction, so that the data need a noise of their own."""
     guided: Sequence[str] = ()
@@ -102,8 +104,8 @@ class NeuralModel(Model, ABC):
     def networks(self) -> "dict[str, tuple[type[Network], int]]":
         """The kind of each network, and how many numbers it gives."""
 
-    def widths(self) -> list[int]:
-        """The widths of the hidden layers that give about `size` weights: the one to prefer comes first."""
+    def width(self) -> int:
+        """Of the hidden layers, for about `size` weights."""
         inputs, depth, widths = len(self.observables), self.options.depth, np.arange(4, 4096)
         sizes = sum(
             (inputs + depth + (depth - 1) * widths + count * kind.terms) * widths
@@ -111,13 +113,11 @@ class NeuralModel(Model, ABC):
         )
         nearest = int(widths[np.abs(sizes - (self.options.size or SIZES[self.noisy])).argmin()])
         whole = LANES * round(nearest / LANES)
-        return [whole, nearest] if abs(whole - nearest) <= LARGEST_ROUNDING * nearest else [nearest]
+        return whole if self.layout > 1 and abs(whole - nearest) <= LARGEST_ROUNDING * nearest else nearest
 
-    def untrained(
-        self, random: np.random.Generator, measured: bool = False, width: int = 0
-    ) -> dict[str, Any]:
+    def untrained(self, random: np.random.Generator, measured: bool = False) -> dict[str, Any]:
         """Random networks and, if the variables are `measured` with noise, its size."""
-        inputs, width = len(self.observables), width or self.widths()[0]
+        inputs, width = len(self.observables), self.width()
         return ({"noise": np.zeros(inputs)} if measured else {}) | {
             name: kind(inputs, count, width, self.options.depth, random)
             for name, (kind, count) in self.networks().items()
@@ -169,15 +169,13 @@ class NeuralModel(Model, ABC):
             f"{name}_network": (f"{name}_weight", flattened(own))
             for name, own in self.learned.networks.items()
         }
-        return xr.Dataset(scales | networks, attrs={"noisy": int(self.noisy)})
+        return xr.Dataset(scales | networks, attrs={"noisy": int(self.noisy), "layout": self.layout})
 
     def restore(self, weights: xr.Dataset) -> None:
         """The inverse of `weights`."""
-        self.noisy = bool(weights.attrs["noisy"])
-        for width in self.widths():  # release 0.1.0 did not round it
-            blank = self.untrained(np.random.default_rng(0), "noise_network" in weights, width)
-            stored = np.concatenate([weights[f"{name}_network"] for name in sorted(blank)])
-            if len(stored) == len(flattened(blank)):
-                break
-        networks = shaped_like(blank, stored)
+        self.noisy, self.layout = bool(weights.attrs["noisy"]), int(weights.attrs.get("layout", 1))
+        blank = self.untrained(np.random.default_rng(0), "noise_network" in weights)
+        networks = {
+            name: shaped_like(own, weights[f"{name}_network"].to_numpy()) for name, own in blank.items()
+        }
         self.learned = Learned(Scales(*(weights[name].to_numpy() for name in Scales._fields)), networks)

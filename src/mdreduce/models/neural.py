@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from mdreduce.errors import InputError
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.models.networks import Motion, NeuralModel, Scales
-from mdreduce.models.perceptrons import Additive, NearlyConstant, NearlyLinear, Network, Steep
+from mdreduce.models.perceptrons import Additive, FinelyAdditive, NearlyConstant, NearlyLinear, Network, Steep
 from mdreduce.models.protocol import Values
 
 # M's factor is a diagonal plus this many full columns. That spans every M up to five variables, and keeps
@@ -70,7 +70,7 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
         size = len(self.observables)
         # In a physicist's variables L is often constant and S linear, so the networks lean that way.
         return {
-            "energy": (Additive, 1),
+            "energy": (Additive if self.noisy or self.layout == 1 else FinelyAdditive, 1),
             "entropy": (NearlyLinear, 1),
             "poisson": (NearlyConstant, size * (size - 1) // 2),
             "friction": (Network, size * (1 + min(size - 1, FULL_COLUMNS))),
@@ -89,11 +89,9 @@ class NeuralMetriplectic(NeuralModel, Metriplectic):
         steepness = 1 + 20 * networks["steepness"][0].astype(float) if self.noisy else 1
         return steepness * DAMPING * scales.rate.max() / self._kick(scales) ** 2
 
-    def untrained(
-        self, random: np.random.Generator, measured: bool = False, width: int = 0
-    ) -> dict[str, Any]:
+    def untrained(self, random: np.random.Generator, measured: bool = False) -> dict[str, Any]:
         # The noise fixes M, so S needs a quick factor that may change sign. L would vanish with the network.
-        return super().untrained(random, measured, width) | ({"steepness": np.zeros(1)} if self.noisy else {})
+        return super().untrained(random, measured) | ({"steepness": np.zeros(1)} if self.noisy else {})
 
     def _kick(self, scales: Scales) -> Array:
         """The size of M's factor. The noise sets it, and then the weaker the noise, the steeper is S."""

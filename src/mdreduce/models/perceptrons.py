@@ -135,3 +135,9 @@ class Additive(Steep):
 
     terms: ClassVar[int] = 5
     degree: ClassVar[int] = 2
+
+
+class FinelyAdditive(Additive):
+    """Data without noise determine more terms, with which the energy holds further beyond the data."""
+
+    terms: ClassVar[int] = 24
