@@ -22,11 +22,11 @@ def correlated_rows(values: np.ndarray) -> float:
     return max(1.0, 2 * correlation[: np.argmax(correlation <= 0)].sum() - 1)
 
 
-def coloured_cost(residual: np.ndarray) -> float:
-    """Whittle's negative log-likelihood, with a noise level of its own for each octave.
+def cost_by_octave(residual: np.ndarray) -> np.ndarray:
+    """Whittle's negative log-likelihood in each octave, which has a noise level of its own.
 
     Least squares rewards a fit for following slow wander. This does not.
     """
     power = np.abs(fft.rfft(residual)[1:]) ** 2
     octaves = np.split(power, FIRST_OCTAVE * 2 ** np.arange(int(np.log2(max(len(power) / FIRST_OCTAVE, 1)))))
-    return float(sum(len(octave) * np.log(octave.mean() + 1e-300) for octave in octaves if len(octave)))
+    return np.array([len(octave) * np.log(octave.mean() + 1e-300) for octave in octaves if len(octave)])

@@ -43,6 +43,14 @@ def test_a_run_that_rings_at_another_frequency_keeps_it_even_when_weak():
     assert any("omega scatters" in warning for warning in fit.metrics["warnings"])
 
 
+def test_a_steady_ripple_does_not_displace_a_brief_ringdown():
+    time, random = np.arange(2001) / 10, np.random.default_rng(0)
+    ripple = 0.145 * np.cos(4.5 * time + random.uniform(0, 6, (5, 1))) ** 2
+    energy = np.exp(-0.3 * time) * np.cos(time) ** 2 + ripple + random.normal(0.1, 0.02, ripple.shape)
+    fit = mdreduce.fit(traces(time, energy=energy), model="oscillator", observe="energy", errors="gaussian")
+    assert fit["omega"]["estimate"] == pytest.approx(1, rel=0.03)
+
+
 def test_a_noise_free_velocity_with_a_drift():
     velocity = 0.3 + np.exp(-0.2 * TIME) * np.cos(OMEGA * TIME)
     data = traces(TIME, velocity=velocity[None])

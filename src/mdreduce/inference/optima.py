@@ -11,12 +11,14 @@ from mdreduce.inference.batches import take
 from mdreduce.inference.objective import Objective, Table, as_table
 from mdreduce.inference.optimise import minimise
 from mdreduce.likelihoods.protocol import Likelihood, Rows
-from mdreduce.series import coloured_cost
+from mdreduce.series import cost_by_octave
 
 # Noise can make the wrong optimum's sum of squares the smaller one, but not by this factor.
 NEAR_TIE = 1.5
 # In log-likelihood, to displace the least-squares optimum.
 CLEAR_GAIN = 3
+# An optimum that explains this much which a rival does not is no wander, and is never displaced.
+REAL_SIGNAL = 40
 FEWEST_REPLICAS = 3
 # In robust standard deviations between runs.
 STRAY = 5
@@ -78,10 +80,21 @@ class Search:
         judged = np.union1d(rivals, best[found.run[rivals]])
         tied = take(found, judged)
         score = np.where(excess > 0, np.inf, 0)
-        score[judged] = [
-            sum(coloured_cost(column[known]) for column, known in zip(errors.T, present.T, strict=True))
-            for errors, present in zip(residual(tied), self.rows.present[tied.run], strict=True)
-        ]
+        costs = {
+            index: np.concatenate(
+                [
+                    cost_by_octave(column[known])
+                    for column, known in zip(errors.T, present.T, strict=True)
+                    if known.any()
+                ]
+            )
+            for index, errors, present in zip(
+                judged, residual(tied), self.rows.present[tied.run], strict=True
+            )
+        }
+        for index in judged:
+            losses = costs[index] - costs[best[found.run[index]]]
+            score[index] = losses.sum() if losses[losses > 0].sum() < REAL_SIGNAL else np.inf
         score[judged] += (FREEDOM + 1) / 2 * np.log1p(self._deviations(tied) ** 2 / FREEDOM).sum(axis=1)
         score[rivals] += CLEAR_GAIN
         return take(found.values, found.least(score))

@@ -84,7 +84,8 @@ def least_squares(squares: LeastSquares) -> tuple[dict[str, np.ndarray], Residua
     if not np.isfinite(cost).all():
         raise InputError(
             f"model: it has no finite solution for run {runs[np.isinf(cost).argmax()].name} from any start. "
-            "Check its equations and constants, and give values of the right size under `start`."
+            "Check its equations and constants, and give values of the right size under `start`. If a run "
+            "lasts over a thousand periods, fit a shorter `window`."
         )
     best = dict(search.likeliest(lambda optima: residual(rows, optima.run, optima.values)))
     found = np.where(rows.present, residual(rows, np.arange(len(runs)), best), np.nan)

@@ -63,6 +63,9 @@ def _try_out(model: Model) -> None:
         if (size := jnp.size(jnp.asarray(model.drift(t, x, p)))) != x.size:
             raise ValueError(f"drift gives {size} numbers for a state of {x.size}")
         model.measure(t, x, p, model.observables)
+        model.noise(p)
+        if type(model).solve is not Model.solve:
+            model.solve(jnp.asarray(model.setting.runs[0].time), p)
         diffusion = model.diffusion(t, x, p)
         if diffusion is not None and (jnp.ndim(diffusion) != 2 or len(diffusion) != x.size):
             raise ValueError(f"diffusion must be an array of shape ({x.size}, k), not {jnp.shape(diffusion)}")

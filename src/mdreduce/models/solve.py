@@ -17,12 +17,12 @@ from mdreduce.compilation import compiled
 from mdreduce.models.protocol import Model, Values
 
 TOLERANCE, STIFF_TOLERANCE = 1e-8, 1e-6
-MOST_STEPS = 20_000
+MOST_STEPS, MINOR_STEP = 20_000, 0.1
 # As a share of a run.
 FIRST_STEP = 1e-5
 # The most rows at which a `cautious` solver stops, and the fewest steps that it takes.
 MOST_STOPS, FEWEST_STEPS = 4000, 500
-# Derivatives need fewer digits than the state. They set the step only where the state is at rest.
+# Derivatives need fewer digits than the state. They set the step where it is at rest, or not smooth.
 SLOPE_WEIGHT = 1e-3
 # The fastest decay, in e-folds over a run, from which an implicit solver takes fewer steps.
 LEAST_STIFFNESS = 5_000
@@ -166,17 +166,19 @@ def _march(
     )
     term = diffrax.ODETerm(lambda t, y, _: rate(jnp.asarray(t), y))
     last_time = jnp.where(time[-1] > 0, time[-1], FIRST_STEP)
-    most_steps = MOST_STEPS + cautious * (MOST_STOPS + FEWEST_STEPS)
 
     def advance(now: _Progress) -> _Progress:
         # No step is empty, and none passes the last row, beyond which the solution may not exist.
-        end = jnp.minimum(now.t + now.step, last_time)
+        end = wanted = jnp.minimum(now.t + now.step, last_time)
         if cautious:
             stop = jnp.maximum(time[now.rows], now.t + last_time / MOST_STOPS)
             end = jnp.minimum(end, jnp.minimum(stop, now.t + last_time / FEWEST_STEPS))
         y, error, dense, memory, _ = solver.step(term, now.t, end, now.y, None, now.memory, False)
         allowed = TOLERANCE / weights + relative * jnp.maximum(jnp.abs(y), jnp.abs(now.y))
-        excess = jax.lax.stop_gradient(jnp.sqrt(jnp.mean((error / allowed) ** 2, axis=0).max()))
+        excesses = jax.lax.stop_gradient(jnp.sqrt(jnp.mean((error / allowed) ** 2, axis=0)))
+        excess = excesses.max()
+        # The limit is on what the state itself needs, so other steps count for less.
+        spent = jnp.where((excesses[0] < excess) | (end < wanted), MINOR_STEP, 1)
         between = solver.interpolation_cls(t0=now.t, t1=end, **dense)
 
         def is_passed(filled: tuple[Array, Array]) -> Array:
@@ -188,12 +190,14 @@ def _march(
 
         t, y, memory = jax.tree.map(partial(jnp.where, excess < 1), (end, y, memory), now[:3])
         step = (end - now.t) * jnp.minimum(jnp.fmax(0.9 * excess**-0.2, 0.2), 10)
-        return _Progress(t, y, memory, step, now.steps + 1, *jax.lax.while_loop(is_passed, fill, now[-2:]))
+        return _Progress(
+            t, y, memory, step, now.steps + spent, *jax.lax.while_loop(is_passed, fill, now[-2:])
+        )
 
     memory, empty = solver.init(term, 0.0, FIRST_STEP, start, None), jnp.zeros((len(time), *start.shape))
     last = jax.lax.while_loop(
-        lambda now: (now.rows < len(time)) & (now.steps < most_steps) & (now.t + now.step > now.t),
+        lambda now: (now.rows < len(time)) & (now.steps < MOST_STEPS) & (now.t + now.step > now.t),
         advance,
-        _Progress(np.float64(0), start, memory, np.float64(FIRST_STEP), np.int32(0), np.uint32(0), empty),
+        _Progress(np.float64(0), start, memory, np.float64(FIRST_STEP), np.float64(0), np.uint32(0), empty),
     )
     return jnp.where(last.rows == len(time), last.found, jnp.nan)
