@@ -1,10 +1,14 @@
-"""The ODE solver and its derivatives, against the logistic equation's closed form."""
+"""The ODE solver and its derivatives, against closed forms."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from ringdowns import traces
+from scipy.optimize import curve_fit
+from scipy.special import gamma
 
+import mdreduce
 from mdreduce import Model, Parameter
 from mdreduce.models.setting import Setting, Trace
 
@@ -87,3 +91,34 @@ def test_derivatives_are_right_for_a_state_at_rest():
     time, solve = relaxing(lambda t: 1)
     slopes = jax.jit(jax.jacrev(solve))({"rate": 0.2, "level": 3.0, "first": 3.0})
     np.testing.assert_allclose(slopes["first"], np.exp(-0.2 * time), atol=1e-4)
+
+
+DRAG = """
+import jax.numpy as jnp
+from mdreduce import Model, Parameter
+
+class Drag(Model):
+    parameters = {name: Parameter("1", minimum=0) for name in ("omega", "drag", "power", "first")}
+    def initial(self, p): return [p["first"], 0.0]
+    def drift(self, t, x, p):
+        drag = p["drag"] * jnp.sign(x[1]) * (abs(x[1]) + 1e-12) ** p["power"]
+        return [x[1], -p["omega"] ** 2 * x[0] - drag]
+    def observe(self, t, x, p): return {"x": x[0]}
+    def guess(self, run): return [{"omega": 2.0, "drag": 0.001, "power": 0.6, "first": 1.0}]
+"""
+
+
+def test_a_drift_with_a_kink_gets_the_error_bar_that_averaging_gives(tmp_path):
+    time = np.linspace(0, 800, 4000)
+
+    def averaged(omega, drag, power, first):
+        loss = drag * omega ** (power - 1) * gamma(power / 2 + 1) / gamma(power / 2 + 1.5) / np.sqrt(np.pi)
+        return (first ** (1 - power) - (1 - power) * loss * time) ** (1 / (1 - power)) * np.cos(omega * time)
+
+    x = averaged(2, 0.001, 0.6, 1) + np.random.default_rng(0).normal(0, 0.02, len(time))
+    best, covariance = curve_fit(lambda _, *p: averaged(*p), time, x, [2, 0.001, 0.6, 1])
+    (tmp_path / "drag.py").write_text(DRAG)
+    keys = {"model": "drag.py:Drag", "observe": "x", "errors": "gaussian", "root": tmp_path}
+    power, sd = mdreduce.fit(traces(time, x=x[None]), **keys)["power"], np.sqrt(covariance[2, 2])
+    assert power["estimate"] == pytest.approx(best[2], abs=0.3 * sd)
+    assert power["sd"] == pytest.approx(sd, rel=0.15)

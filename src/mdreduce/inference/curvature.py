@@ -16,6 +16,8 @@ LEAST_CURVATURE = 1e-3
 STEP_IN_DEVIATIONS = 1e-3
 LONGEST_STEP = 1e-4
 FIRST_STEP = 1e-6
+# An ODE solver's own error would pass for curvature over such short steps, if the drift has a kink.
+LONGER_FOR_A_SOLVER = 30
 
 
 def hessians(
@@ -33,6 +35,9 @@ def hessians(
     else:
         curvatures, axes = np.linalg.eigh(previous[block])
         steps = np.minimum(STEP_IN_DEVIATIONS / np.sqrt(np.abs(curvatures) + 1e-300), LONGEST_STEP)
+    likelihood = problem.objective.likelihood
+    if likelihood.model.solves_numerically and not likelihood.stochastic:
+        steps *= LONGER_FOR_A_SOLVER
     moves = np.zeros((len(moving), *u.shape))
     moves[..., moving] = np.moveaxis(axes * steps[..., None, :], -1, 0)
     ahead = problem.evaluate(u + moves)[1]

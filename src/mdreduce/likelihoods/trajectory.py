@@ -87,7 +87,7 @@ class LeastSquares(Trajectory):
 
     def __init__(self, model: Model, influence: Influence) -> None:
         super().__init__(model, influence, errors=())
-        self.in_lanes = type(model).solve is not Model.solve
+        self.in_lanes = not model.solves_numerically
 
     def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
         counts = rows.present.sum(axis=0)

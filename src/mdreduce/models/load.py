@@ -64,7 +64,7 @@ def _try_out(model: Model) -> None:
             raise ValueError(f"drift gives {size} numbers for a state of {x.size}")
         model.measure(t, x, p, model.observables)
         model.noise(p)
-        if type(model).solve is not Model.solve:
+        if not model.solves_numerically:
             model.solve(jnp.asarray(model.setting.runs[0].time), p)
         diffusion = model.diffusion(t, x, p)
         if diffusion is not None and (jnp.ndim(diffusion) != 2 or len(diffusion) != x.size):

@@ -138,8 +138,12 @@ class Model:
         """The model whose drift `solve` follows."""
         return self
 
+    @property
+    def solves_numerically(self) -> bool:
+        return type(self).solve is Model.solve
+
     def choose_solver(self) -> None:
-        if self.stiff is None and type(self).solve is Model.solve:
+        if self.stiff is None and self.solves_numerically:
             from mdreduce.models.solve import is_stiff
 
             self.stiff = is_stiff(self)
