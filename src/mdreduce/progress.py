@@ -6,16 +6,16 @@ from threading import RLock
 from tqdm import tqdm
 
 
-class _Bar(tqdm):
+class Bar(tqdm):
     """With a lock for threads alone. tqdm's own is a named semaphore, which a job's quick exit would leak."""
 
 
-_Bar.set_lock(RLock())
+Bar.set_lock(RLock())
 
 
 def progress_bar(label: str, total: int | None = None) -> tqdm:
     """Silent for two seconds. A log file keeps every update, so there they are seldom, and whole lines."""
     if sys.stderr.isatty():
-        return _Bar(desc=label, total=total, delay=2, unit="", leave=False)
+        return Bar(desc=label, total=total, delay=2, unit="", leave=False)
     line = "{desc}: {n_fmt} of {total_fmt} after {elapsed}\n"
-    return _Bar(desc=label, total=total, delay=2, mininterval=5, position=0, bar_format=line)
+    return Bar(desc=label, total=total, delay=2, mininterval=5, position=0, bar_format=line)

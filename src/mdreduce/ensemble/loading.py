@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from tqdm import tqdm
 
 from mdreduce.config.ensemble import EnsembleConfig
 from mdreduce.ensemble.clocks import RunFile, SettingError, set_times
@@ -20,6 +19,7 @@ from mdreduce.ensemble.sources import read_files
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, in_common_units, stack, unstack
 from mdreduce.ensemble.variables import replicas
 from mdreduce.errors import InputError
+from mdreduce.progress import Bar
 from mdreduce.units import convert
 
 RUNS_CHECKED = 5
@@ -58,7 +58,7 @@ def load_batch(config: Settings, runs: Sequence[str] | None = None, root: str | 
     found = match_files(config.files, root)
     if missing := [run for run in runs or () if run not in found]:
         raise InputError(f"The files of run {missing[0]!r} have gone. Run the workflow again.")
-    progress = tqdm(runs or found, "Reading", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
+    progress = Bar(runs or found, "Reading", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
     loaded = [one for run in progress for one in _load_run(run, found[run], config, Path(root))[0]]
     return stack(in_common_units(loaded))
 

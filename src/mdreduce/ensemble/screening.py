@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from tqdm import tqdm
 
 from mdreduce.config.ensemble import ScreenSettings
 from mdreduce.config.records import NUMBER_RECORDS, TEXT_RECORDS
@@ -20,6 +19,7 @@ from mdreduce.ensemble.phase import SLOW_SHIFT, phase, slow_shift
 from mdreduce.ensemble.stages import experiment_starts, from_time, stopped_early
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, run_times, unstack
 from mdreduce.errors import InputError, suggest
+from mdreduce.progress import Bar
 from mdreduce.units import convert
 
 COLUMNS = ["run", "status", "reason", "start", "end", "variable"]
@@ -154,7 +154,7 @@ def _recorded_faults(run: Run) -> list[Fault]:
 def _examine(cases: list[Case], skip: list[str]) -> None:
     evidence = [Evidence.of(case.run) for case in cases]
     own_checks = [check for name, check in OWN_CHECKS.items() if name not in skip]
-    progress = tqdm(cases, "Screening", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
+    progress = Bar(cases, "Screening", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
     for case, whole in zip(progress, evidence, strict=True):
         crashed = case.end < case.run.time[-1]
         for check in own_checks:

@@ -58,7 +58,7 @@ class Objective:
         self.coordinates = Coordinates(likelihood, starts, priors)
         vagueness = np.array([spec.vagueness for spec in self.coordinates.specs])
         self._precision = self.coordinates.mask(regularised) / vagueness**2
-        self.shape = runs, length = rows.time.shape
+        runs, length = rows.time.shape
         self.gradient = Batched(
             jax.value_and_grad(self.cost, 1), runs, length, calls=100, in_lanes=likelihood.in_lanes
         )
@@ -66,10 +66,11 @@ class Objective:
             lambda case, u, nearest: likelihood.anchor(
                 self.values(case, u), self.values(case, nearest), case.rows
             ),
-            *self.shape,
+            runs,
+            length,
         )
         self.whitened = Batched(
-            lambda case, u: likelihood.whitened(self.values(case, u), case.rows, case.anchor), *self.shape
+            lambda case, u: likelihood.whitened(self.values(case, u), case.rows, case.anchor), runs, length
         )
         case = take(self._cases(rows, starts, np.zeros(()), np.zeros(())), slice(1))
         if likelihood.anchored:

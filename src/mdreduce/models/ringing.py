@@ -31,13 +31,18 @@ def find_ringing(time: np.ndarray, values: np.ndarray, squared: bool) -> list[Ri
     rates = np.geomspace(0.25 / even[-1], 0.5 / spacing, max(3, round(2 * np.log(2 * len(even)))))
     peaks, sharp = zip(*(_best_peaks(even, signal, rate, squared) for rate in rates), strict=True)
     first = max(peaks)[0]
-    close = sorted((peak for peak in peaks if peak[0] >= 0.7 * first), reverse=True)
     rivals: list[tuple[float, float]] = []
-    # Slow wander can outscore a weak wave, so the best that swings many times is always a rival.
-    for most, (score, frequency, rate) in [*((3, peak) for peak in close), (4, max(sharp))]:
-        distinct = all(abs(frequency - other) > rate + other_rate for other, other_rate in rivals)
-        if distinct and score >= 0.2 * first and len(rivals) < most:
+
+    def is_distinct(frequency: float, rate: float) -> bool:
+        return all(abs(frequency - other) > rate + other_rate for other, other_rate in rivals)
+
+    for score, frequency, rate in sorted(peaks, reverse=True):
+        if is_distinct(frequency, rate) and score >= 0.7 * first and len(rivals) < 3:
             rivals.append((frequency, rate))
+    # Slow wander can outscore a weak wave, so the best that swings many times needs less to be a rival.
+    score, frequency, rate = max(sharp)
+    if is_distinct(frequency, rate) and score >= 0.2 * first:
+        rivals.append((frequency, rate))
     power = 2 if squared else 1
     found = [
         fit_ringing(time, values, [frequency / power], [rate / power], squared)[0]

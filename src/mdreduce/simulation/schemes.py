@@ -13,6 +13,8 @@ from mdreduce.models.linear import times
 
 # The Lévy areas' error is under 0.006·√k of the step with this many terms.
 AREA_TERMS = 16
+# Of the classical Runge–Kutta step: each stage's time into the step, and its weight.
+STAGES = [[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]]
 
 
 class Equation(NamedTuple):
@@ -82,7 +84,7 @@ def runge_kutta(rate: Callable[[Array, Any], Any], x: Any, step: Array) -> Any:
         slope = rate(ahead, moved(x, slope, ahead))
         return (slope, moved(total, slope, weight)), None
 
-    tableau = jnp.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]], jax.tree.leaves(x)[0].dtype)
+    tableau = jnp.array(STAGES, jax.tree.leaves(x)[0].dtype)
     return jax.lax.scan(stage, (jax.tree.map(jnp.zeros_like, x), x), tableau)[0][1]
 
 

@@ -11,13 +11,11 @@ from jax import Array
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.neural import NeuralMetriplectic
 from mdreduce.models.protocol import Values
-from mdreduce.simulation.schemes import apply
+from mdreduce.simulation.schemes import STAGES, apply
 
 # A step is at most this share of the drift's time scale, and of the noise's. A variance is then good to 1%.
 DRIFT_SHARE, NOISE_SHARE = 0.3, 0.02
 FIRST_SHARE, GROWTH, MOST_STEPS_IN_A_ROW = 1 / 16, 2.0, 1000
-# Each stage's time into the step, and its weight.
-STAGES = [[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]]
 
 
 def many_paths(model: NeuralModel, p: Values, time: Array, starts: Array, key: Array) -> Array:

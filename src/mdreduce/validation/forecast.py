@@ -26,7 +26,7 @@ MOST_ROWS_AHEAD = 256
 
 class Forecaster:
     def __init__(self, likelihood: Stochastic, runs: Sequence[Trace], seed: int, most: int = ORIGINS) -> None:
-        """For runs like these. Forecasts start from at `most` about so many origins."""
+        """For runs like these. `most` is about how many origins they have in all."""
         self.setting, self.window, self.most = likelihood.model.setting, likelihood.window, most
         rows_in_a_timescale = self.setting.timescale / np.median(np.diff(runs[0].time))
         usual_rows = np.median([len(run.time) for run in runs])
