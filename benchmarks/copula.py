@@ -16,9 +16,9 @@ from jax import Array
 from scipy import signal, stats
 from timing import best_seconds, print_table, use_one_core
 
-from mdreduce.compilation import compiled
-from mdreduce.elementary import cos_sin
 from mdreduce.likelihoods.copula import Exponential, copula_nll
+from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.elementary import cos_sin
 
 # In the order of ringdown.stan's parameters.
 PRIOR_MEAN = np.array([0, -4, 0, 0, 0, -4, 1.5, 0])

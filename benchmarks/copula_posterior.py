@@ -26,8 +26,8 @@ from posteriors import Sampled, draws_of, print_rates, side_by_side
 from timing import on_each_core, whole_workflow
 
 import mdreduce
-from mdreduce.compilation import compiled
-from mdreduce.storage import read_table
+from mdreduce.core.storage import read_table
+from mdreduce.numerics.compilation import compiled
 
 NAMES = ["amplitude", "decay_rate", "omega", "phase", "floor", "error_scale", "error_nu", "error_length"]
 STAN_NAMES = "log_energy log_decay_rate log_omega phase energy_floor log_scale log_excess_nu log_length"

@@ -13,7 +13,6 @@ from scipy import optimize, stats
 
 import mdreduce
 from mdreduce.config.fit import FitSettings
-from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import estimate
 from mdreduce.inference.planning import plan_fit
 from mdreduce.inference.pool import from_scatter
@@ -21,6 +20,7 @@ from mdreduce.inference.selection import select
 from mdreduce.inference.summary import Summary
 from mdreduce.models.influence import influence
 from mdreduce.models.load import load_model
+from mdreduce.numerics.batches import take
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from ringdowns import DECAY_RATE, MASS, OMEGA, ringdowns

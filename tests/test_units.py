@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import constants
 
 from mdreduce import InputError
-from mdreduce.unit_styles import UNIT_STYLES
-from mdreduce.units import convert, factor, label, thermal_energy_factor
+from mdreduce.core.unit_styles import UNIT_STYLES
+from mdreduce.core.units import convert, factor, label, thermal_energy_factor
 
 UNITS = {"time": "ps", "energy": "kcal/mol", "velocity": "angstrom/ps", "my (v)": "nm", "unknown": ""}
 
@@ -97,7 +97,8 @@ def test_boltzmann_constant():
 
 def test_usual_work_does_not_load_pint():
     code = (
-        "import sys, mdreduce.config.ensemble, mdreduce.ensemble.discovery; from mdreduce.units import *;"
+        "import sys, mdreduce.config.ensemble, mdreduce.ensemble.discovery;"
+        "from mdreduce.core.units import *;"
         "label('1/t', {'t': 'ps'}), convert('2 ps^-1', '1/ps', ''), thermal_energy_factor('K', 'eV'),"
         "thermal_energy_factor('epsilon/kB', 'epsilon');"
         "assert not {'pint', 'xarray', 'pandas', 'jax'} & set(sys.modules)"

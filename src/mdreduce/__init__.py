@@ -1,16 +1,16 @@
 """Reduced ODE and SDE models from molecular-dynamics runs, with error bars that hold."""
 
-from mdreduce.lazy import on_first_use
+from mdreduce.core.lazy import on_first_use
 
 # Loaded on first use, so that reading a file or building the workflow's graph never imports JAX.
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
     "read": "readers",
     "load_ensemble": "ensemble",
-    "screen": "ensemble",
-    "fit": "fitting",
-    "Fit": "results",
-    "load_fit": "results",
+    "screen": "screening.verdicts",
+    "fit": "api",
+    "Fit": "core.results",
+    "load_fit": "core.results",
     "simulate": "simulation.ensembles",
     "evaluate": "simulation.evaluate",
     "Model": "models.protocol",

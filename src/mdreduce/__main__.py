@@ -1,5 +1,5 @@
 import sys
 
-from mdreduce.cli import main
+from mdreduce.commands.cli import main
 
 sys.exit(main())

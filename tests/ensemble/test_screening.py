@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from mdreduce import InputError, screen
+from mdreduce.core.storage import read_table, write_table
 from mdreduce.ensemble import apply_screening
-from mdreduce.storage import read_table, write_table
 
 ROWS = 1000
 

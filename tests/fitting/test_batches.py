@@ -7,11 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from mdreduce.compilation import compiled
+from mdreduce.numerics.compilation import compiled
 
 SCRIPT = """
 import jax.numpy as jnp, numpy as np
-from mdreduce.inference.batches import Batched
+from mdreduce.numerics.batches import Batched
 
 def factors(rows):
     return jnp.linalg.cholesky(jnp.exp(rows) * jnp.eye(2)).mean(axis=0) + jnp.sin(rows).mean()

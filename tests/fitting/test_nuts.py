@@ -10,8 +10,8 @@ from ringdowns import traces
 from scipy import stats
 
 import mdreduce
-from mdreduce.compilation import compiled
 from mdreduce.inference import nuts
+from mdreduce.numerics.compilation import compiled
 
 WARMUP = 200
 

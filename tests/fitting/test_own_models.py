@@ -6,7 +6,7 @@ from ringdowns import traces
 from scipy import integrate, optimize
 
 import mdreduce
-from mdreduce.fitting import check_fit
+from mdreduce.api import check_fit
 
 UPTAKE = """import jax.numpy as jnp
 from mdreduce import Model, Parameter

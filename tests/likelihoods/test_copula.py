@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from mdreduce.compilation import compiled
 from mdreduce.likelihoods.copula import BLOCK_ROWS, Exponential, copula_nll, whiten
 from mdreduce.likelihoods.kernels import KERNELS
+from mdreduce.numerics.compilation import compiled
 
 rng = np.random.default_rng(0)
 ROWS, PADDING = 30, 4

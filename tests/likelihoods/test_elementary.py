@@ -3,7 +3,7 @@ import mpmath
 import numpy as np
 from numpy.testing import assert_allclose
 
-from mdreduce.elementary import cos_sin, log, log1p_ratio
+from mdreduce.numerics.elementary import cos_sin, log, log1p_ratio
 
 
 def test_log_matches_numpy_over_the_whole_range():

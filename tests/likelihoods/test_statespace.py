@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
-from mdreduce.compilation import compiled
 from mdreduce.likelihoods.statespace import StateSpace, combine, gaussian_nll, innovations, predict, update
+from mdreduce.numerics.compilation import compiled
 
 ROWS, SEEN = 9, 2
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mdreduce.compilation import compiled, matrix_products
 from mdreduce.models.networks import Learned, Scales
 from mdreduce.models.neural import NeuralMetriplectic
 from mdreduce.models.setting import Setting, Trace
+from mdreduce.numerics.compilation import compiled, matrix_products
 from mdreduce.simulation.steps import simulate_path
 from mdreduce.training.paths import many_paths
 

@@ -7,7 +7,7 @@ from scipy.integrate import odeint
 from scipy.signal import lfilter
 
 import mdreduce
-from mdreduce.fitting import check_fit
+from mdreduce.api import check_fit
 from mdreduce.models.setting import Trace
 from mdreduce.training.regime import find_regime
 from mdreduce.training.windows import Pool, spare

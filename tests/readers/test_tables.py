@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from mdreduce import InputError
+from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.readers.headings import KNOWN_UNITS, column_from
-from mdreduce.unit_styles import UNIT_STYLES
 
 NAMES = ["Time (ps)", "Kinetic energy (kJ/mol)", "vx"]
 ROWS = [[0.0, 5200.25, -0.5], [0.25, 1234.5, 1.5e-7], [0.5, 987.125, 2.0], [0.75, 12.0, -3.25]]

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mdreduce.curves import Axis, Line, curve
-from mdreduce.results import Fit
+from mdreduce.core.curves import Axis, Line, curve
+from mdreduce.core.results import Fit
 
 RATE, OMEGA = 0.0245, 1.382
 AWKWARD = ["<script>alert(1)</script>", "$x_{ $", "=1+1", "_hidden", 'it\'s "q" run', "Прогон β"]

@@ -10,9 +10,9 @@ import sys
 import pytest
 from report.studies import AWKWARD, make_fit, make_traces, with_one_figure
 
+from mdreduce.core.storage import write_table
 from mdreduce.ensemble import save_traces
 from mdreduce.report import draw_fit, draw_screening, write_report
-from mdreduce.storage import write_table
 
 ENSEMBLE, GOOD, STUCK, FAILED = "<i>bar $", '=fit "β" <b>', "_stuck", "it's <u>broken"
 RIVAL = "$rival_{ $"

@@ -12,8 +12,8 @@ import pytest
 from ringdowns import traces
 
 import mdreduce
+from mdreduce.core.storage import FORMAT_VERSION
 from mdreduce.ensemble.traces import open_traces
-from mdreduce.storage import FORMAT_VERSION
 
 every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 

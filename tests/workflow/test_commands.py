@@ -9,8 +9,8 @@ import pytest
 from small_study import CHECKOUT, write_run
 
 import mdreduce
-from mdreduce.cli import main
 from mdreduce.commands import survey
+from mdreduce.commands.cli import main
 from mdreduce.commands.run import snakemake_arguments
 from mdreduce.config.study import load_study
 from mdreduce.ensemble.discovery import find_runs

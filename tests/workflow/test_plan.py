@@ -82,7 +82,7 @@ def test_a_task_cut_short_by_a_full_disk_counts_as_new():
 @pytest.mark.parametrize(
     ("file", "stages"),
     [
-        ("cli.py", set()),
+        ("commands/cli.py", set()),
         ("readers/lammps_log.py", {"ingest"}),
         ("likelihoods/copula.py", {"fit"}),
         ("report/style.py", {"draw"}),

@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 from small_study import CHECKOUT, CONFIG, RATE, mdreduce, results, write_run, write_study
 
-from mdreduce.results import FILES, load_fit
+from mdreduce.core.results import FILES, load_fit
 
 FIRST = "results/fits/first"
 

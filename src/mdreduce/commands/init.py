@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import yaml
 
-from mdreduce.bundle import BUNDLE
 from mdreduce.commands.choose import Choice, choose_variables
 from mdreduce.commands.inspect import printable
 from mdreduce.commands.survey import Series, survey
 from mdreduce.config.study import TAKEN_IN_RESULTS
+from mdreduce.core.bundle import BUNDLE
+from mdreduce.core.errors import InputError
+from mdreduce.core.storage import whole_file
 from mdreduce.ensemble import check_ensemble
 from mdreduce.ensemble.discovery import RUN, find_runs
-from mdreduce.errors import InputError
 from mdreduce.models.catalogue import BUILT_IN
 from mdreduce.models.first_choice import FirstChoice, first_choice
 from mdreduce.readers import read
-from mdreduce.storage import whole_file
 from mdreduce.workflow.sample import sample_traces
 
 CONFIG = Path("config.yaml")

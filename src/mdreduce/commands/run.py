@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from mdreduce.bundle import BUNDLE
+from mdreduce.core.bundle import BUNDLE
 
 PROFILES = BUNDLE / "workflow" / "profiles"
 SETS_CORES = re.compile(r"-[cje]|--(cores|jobs|profile|executor)(=|$)")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from mdreduce.core.errors import InputError
 from mdreduce.ensemble.discovery import ONLY_RUN, RUN, natural
-from mdreduce.errors import InputError
 from mdreduce.readers import BlockSummary, list_blocks
 
 FILES_SAMPLED = 3

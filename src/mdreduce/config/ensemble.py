@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_v
 from mdreduce.config.priors import Quantity
 from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.config.section import Names, Section, as_list
-from mdreduce.errors import suggest
-from mdreduce.unit_styles import UNIT_STYLES
+from mdreduce.core.errors import suggest
+from mdreduce.core.unit_styles import UNIT_STYLES
 
 ROLES = ("temperature", *ENERGIES)
 RESERVED_NAMES = ("run", "time", "run_time", "style", *TEXT_RECORDS, *NUMBER_RECORDS)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from mdreduce.errors import InputError, suggest
+from mdreduce.core.errors import InputError, suggest
 
 
 def as_list(value: Any) -> Any:

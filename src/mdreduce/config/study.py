@@ -11,7 +11,7 @@ from mdreduce.config.ensemble import ROLES, EnsembleConfig
 from mdreduce.config.fit import FitConfig
 from mdreduce.config.section import Names, Section
 from mdreduce.config.yaml_file import read_yaml
-from mdreduce.errors import InputError, suggest
+from mdreduce.core.errors import InputError, suggest
 
 # A name becomes a folder, and an argument of a cluster job.
 FOLDER_NAME = re.compile(r"\w([\w .+=-]{0,98}[\w+=-])?")

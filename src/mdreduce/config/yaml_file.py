@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 
 INTEGER = re.compile(r"[-+]?[0-9]+$")
 DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$")

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from mdreduce.core.units import thermal_energy_factor
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns
-from mdreduce.units import thermal_energy_factor
 
 
 def bath_temperature(

@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.core.errors import InputError
+from mdreduce.core.units import convert, factor, split
 from mdreduce.ensemble.traces import tidy
-from mdreduce.errors import InputError
 from mdreduce.readers.blocks import rises
-from mdreduce.units import convert, factor, split
 
 # Engines print times to six digits or more.
 PRINTED_PRECISION = 1e-5

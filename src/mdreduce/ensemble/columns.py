@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mdreduce.config.ensemble import EnsembleConfig, Variable
+from mdreduce.core.errors import suggest
+from mdreduce.core.unit_styles import UNIT_STYLES
+from mdreduce.core.units import factor
 from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.discovery import wildcards
-from mdreduce.errors import suggest
 from mdreduce.readers.lammps_dump import quantity_of
 from mdreduce.readers.segment import matching, without_unit
-from mdreduce.unit_styles import UNIT_STYLES
-from mdreduce.units import factor
 
 MOST_IDS_LISTED = 10
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mdreduce.errors import InputError, suggest
+from mdreduce.core.errors import InputError, suggest
 
 RUN = "{run}"
 ONLY_RUN = "run"

@@ -12,15 +12,15 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.core.errors import InputError
+from mdreduce.core.progress import Bar
+from mdreduce.core.units import convert
 from mdreduce.ensemble.clocks import RunFile, SettingError, set_times
 from mdreduce.ensemble.columns import Column, Columns, style_unit
 from mdreduce.ensemble.discovery import match_files
 from mdreduce.ensemble.sources import read_files
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, in_common_units, stack, unstack
 from mdreduce.ensemble.variables import replicas
-from mdreduce.errors import InputError
-from mdreduce.progress import Bar
-from mdreduce.units import convert
 
 RUNS_CHECKED = 5
 BYTES_CHECKED = 50_000_000

@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.core.errors import InputError, suggest
 from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.variables import column_of_masses
-from mdreduce.errors import InputError, suggest
 from mdreduce.readers import list_blocks, matching, read
 from mdreduce.readers.source import Source
 

@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
-from mdreduce.errors import InputError
-from mdreduce.storage import FORMAT_VERSION, whole_file
-from mdreduce.unit_styles import UNIT_STYLES
-from mdreduce.units import factor, thermal_energy_factor
+from mdreduce.core.errors import InputError
+from mdreduce.core.storage import FORMAT_VERSION, whole_file
+from mdreduce.core.unit_styles import UNIT_STYLES
+from mdreduce.core.units import factor, thermal_energy_factor
 
 SECONDS_BEFORE_PROGRESS = 3
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from mdreduce.config.ensemble import ROLES, Variable
 from mdreduce.config.records import ENERGIES
+from mdreduce.core.units import NUMBER_AND_UNIT, convert, factor, label
 from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, style_unit
-from mdreduce.units import NUMBER_AND_UNIT, convert, factor, label
 
 ANY_FILE = Variable(column="*")
 

@@ -14,7 +14,7 @@ from mdreduce.inference.pool import Apart, Pooled, from_joint, from_scatter
 from mdreduce.inference.priors import beliefs
 from mdreduce.inference.sandwich import with_blocks
 from mdreduce.models.setting import Trace
-from mdreduce.threads import ahead_of_need
+from mdreduce.numerics.threads import ahead_of_need
 
 if TYPE_CHECKING:
     from mdreduce.inference.sample import Draws, Sampler

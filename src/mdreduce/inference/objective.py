@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.coordinates import Coordinates
 from mdreduce.inference.priors import Belief
 from mdreduce.likelihoods.protocol import Likelihood, Rows
+from mdreduce.numerics.batches import Batched, take
 
 JOINT_STARTS = 6
 

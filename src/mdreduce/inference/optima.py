@@ -7,11 +7,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mdreduce.inference.batches import take
+from mdreduce.core.series import cost_by_octave
 from mdreduce.inference.objective import Objective, Table, as_table
 from mdreduce.inference.optimise import minimise
 from mdreduce.likelihoods.protocol import Likelihood, Rows
-from mdreduce.series import cost_by_octave
+from mdreduce.numerics.batches import take
 
 # Noise can make the wrong optimum's sum of squares the smaller one, but not by this factor.
 NEAR_TIE = 1.5

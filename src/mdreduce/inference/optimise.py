@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import optax
 
-from mdreduce.compilation import compiled
 from mdreduce.inference.curvature import Whitening, hessians
 from mdreduce.inference.objective import Problem
-from mdreduce.threads import ahead_of_need
+from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.threads import ahead_of_need
 
 # Distances from the optimum, in standard deviations.
 TOLERANCE = 1e-3

@@ -1,7 +1,7 @@
 """Choose the likelihood for a fit, once the names in its config are known to exist."""
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.errors import InputError, suggest
+from mdreduce.core.errors import InputError, suggest
 from mdreduce.inference.plan import Plan
 from mdreduce.inference.priors import beliefs
 from mdreduce.inference.stochastic_plan import draft_stochastic, plan_stochastic

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.inference.batches import take
 from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.nuts import CostAndSlope
 from mdreduce.inference.objective import Case, Problem
 from mdreduce.likelihoods.protocol import Rows
+from mdreduce.numerics.batches import take
 
 
 def arguments_for(problem: Problem, u: np.ndarray, whitening: Whitening, group: int) -> tuple:

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdreduce import units
 from mdreduce.config.fit import FitSettings
 from mdreduce.config.priors import Prior
-from mdreduce.errors import InputError
+from mdreduce.core import units
+from mdreduce.core.errors import InputError
 from mdreduce.likelihoods.protocol import Likelihood
 
 UNITLESS = {("lognormal", "sigma"), ("gamma", "shape"), ("student_t", "nu")}

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdreduce.errors import InputError
-from mdreduce.inference.batches import Batched
+from mdreduce.core.errors import InputError
+from mdreduce.core.series import autocorrelation, correlated_rows
 from mdreduce.inference.objective import as_table
 from mdreduce.inference.optima import Search
 from mdreduce.likelihoods.trajectory import LeastSquares
 from mdreduce.models.setting import Trace
-from mdreduce.series import autocorrelation, correlated_rows
+from mdreduce.numerics.batches import Batched
 
 RUNS_THAT_CHOOSE = 8
 MOST_THERMAL_ROWS = 10_000

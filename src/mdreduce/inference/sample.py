@@ -10,16 +10,16 @@ import numpy as np
 import xarray as xr
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-from mdreduce.compilation import compiled
 from mdreduce.config.fit import FitSettings
+from mdreduce.core.progress import progress_bar
 from mdreduce.inference import nuts
-from mdreduce.inference.batches import take
 from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.objective import Problem
 from mdreduce.inference.optimise import Optimum, minimise
 from mdreduce.inference.potential import arguments_for, potential
-from mdreduce.progress import progress_bar
-from mdreduce.threads import compile_ahead, in_parallel
+from mdreduce.numerics.batches import take
+from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.threads import compile_ahead, in_parallel
 
 STEPS_PER_CALL = 25
 MOST_RESTARTS = 3

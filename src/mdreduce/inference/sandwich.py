@@ -7,7 +7,7 @@ from scipy.special import ndtri, stdtrit
 
 from mdreduce.inference.optimise import Optimum
 from mdreduce.inference.pool import UPPER, Apart
-from mdreduce.threads import side_by_side
+from mdreduce.numerics.threads import side_by_side
 
 BLOCKS = 24
 FEWEST_BLOCKS, FEWEST_ROWS_IN_A_BLOCK = 6, 20

@@ -9,12 +9,12 @@ import xarray as xr
 
 from mdreduce.config.fit import FitSettings
 from mdreduce.config.records import ENERGIES
+from mdreduce.core.errors import InputError, suggest
+from mdreduce.core.unit_styles import UNIT_STYLES
+from mdreduce.core.units import thermal_energy_factor
 from mdreduce.ensemble import apply_screening
 from mdreduce.ensemble.traces import Run, in_common_units, unstack
-from mdreduce.errors import InputError, suggest
 from mdreduce.models.setting import Setting, Trace
-from mdreduce.unit_styles import UNIT_STYLES
-from mdreduce.units import thermal_energy_factor
 
 FEWEST_ROWS = 4
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
+from mdreduce.core.series import autocorrelation
 from mdreduce.inference.objective import as_table
 from mdreduce.inference.plan import Plan
 from mdreduce.inference.strides import Rung, Sweep, choose, plateau, stride_curves
@@ -18,7 +19,6 @@ from mdreduce.models.influence import Influence
 from mdreduce.models.influence import influence as find_influence
 from mdreduce.models.protocol import Model
 from mdreduce.models.setting import Setting, Trace
-from mdreduce.series import autocorrelation
 
 # A Runge–Kutta step is at most this share of the fastest time scale.
 LONGEST_SUBSTEP, MOST_SUBSTEPS = 0.5, 32

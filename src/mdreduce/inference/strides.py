@@ -16,13 +16,13 @@ import xarray as xr
 from jax import Array
 from scipy.special import ndtri
 
-from mdreduce.curves import Axis, Line, curve
-from mdreduce.inference.batches import Batched, take
+from mdreduce.core.curves import Axis, Line, curve
 from mdreduce.inference.objective import Case, Objective, Problem, Table
 from mdreduce.inference.optimise import minimise, prepare_to_minimise
 from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Rows, pack
 from mdreduce.likelihoods.stochastic import Stochastic
+from mdreduce.numerics.batches import Batched, take
 from mdreduce.validation.whiteness import is_white
 
 PIECE = 2048

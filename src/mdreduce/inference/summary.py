@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, stdtrit
 
+from mdreduce.core.results import INTERVAL
 from mdreduce.inference.coordinates import Axis
 from mdreduce.inference.estimate import Estimate
 from mdreduce.inference.pool import UPPER, Pooled
-from mdreduce.results import INTERVAL
 
 DRAWS = 4000
 STEP = 1e-6

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
+from mdreduce.core.series import autocorrelation, correlated_rows
 from mdreduce.inference.objective import Table, as_table
 from mdreduce.inference.optima import Search
 from mdreduce.inference.plan import Plan
@@ -19,8 +20,7 @@ from mdreduce.likelihoods.trajectory import LeastSquares, Thermal, Trajectory
 from mdreduce.models.influence import Influence
 from mdreduce.models.protocol import Model, Values
 from mdreduce.models.setting import Trace
-from mdreduce.series import autocorrelation, correlated_rows
-from mdreduce.threads import side_by_side
+from mdreduce.numerics.threads import side_by_side
 
 DEFAULT_KERNELS = {
     "thermal": ["exponential", "exponential"],

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.elementary import LOG_TWO_PI, log
 from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
 from mdreduce.likelihoods.student import student
+from mdreduce.numerics.elementary import LOG_TWO_PI, log
 
 # A longer run is summed in blocks of this many rows, whose intermediate arrays stay in the cache.
 BLOCK_ROWS = 4096

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mdreduce.elementary import LOG_TWO_PI, log
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.protocol import Values
+from mdreduce.numerics.elementary import LOG_TWO_PI, log
 
 
 class Filter(Stochastic):

@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.elementary import cos_sin, cosh_sinhc, polynomial
 from mdreduce.likelihoods.statespace import StateSpace
+from mdreduce.numerics.elementary import cos_sin, cosh_sinhc, polynomial
 
 # After this many decay times nothing is left, and no power of it overflows.
 _FORGOTTEN = 1e3

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from mdreduce.compilation import LONGEST_UNROLLED_LOOP, batch_last
-from mdreduce.elementary import LOG_TWO_PI, log
+from mdreduce.numerics.compilation import LONGEST_UNROLLED_LOOP, batch_last
+from mdreduce.numerics.elementary import LOG_TWO_PI, log
 
 # A matrix, or the diagonal blocks of one.
 Blocks = Array | tuple[Array, ...]

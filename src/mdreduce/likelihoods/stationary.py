@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from scipy import fft
 
+from mdreduce.core.series import autocorrelation
 from mdreduce.likelihoods import copula
 from mdreduce.likelihoods.kernels import KERNELS, scaled
 from mdreduce.likelihoods.statespace import StateSpace, combine
 from mdreduce.models.protocol import Parameter, Values
-from mdreduce.series import autocorrelation
 
 # The least error, as a share of the data's spread. Without it, noise-free data have no optimum.
 LEAST_SCALE = 1e-7

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.compilation import recomputed
 from mdreduce.likelihoods import statespace
 from mdreduce.likelihoods.moments import Step, linear_step, propagate
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, Rows
@@ -19,6 +18,7 @@ from mdreduce.models.influence import Influence
 from mdreduce.models.linear import times
 from mdreduce.models.protocol import Model, Parameter, Values
 from mdreduce.models.setting import Trace
+from mdreduce.numerics.compilation import recomputed
 from mdreduce.simulation.schemes import apply, root
 from mdreduce.simulation.steps import simulate_path
 

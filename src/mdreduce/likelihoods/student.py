@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from mdreduce.elementary import LOG_TWO_PI, log1p_ratio, polynomial
+from mdreduce.numerics.elementary import LOG_TWO_PI, log1p_ratio, polynomial
 
 _TERMS = 26, 20  # in r and in ν
 _LARGEST_Z = 1e150  # its square is finite, and r stays below the next

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.compilation import recomputed
-from mdreduce.elementary import LOG_TWO_PI, log
 from mdreduce.likelihoods.moments import linear_step, propagate, spread
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.likelihoods.stochastic import State, Stochastic
@@ -17,6 +15,8 @@ from mdreduce.likelihoods.student import student
 from mdreduce.models.influence import Influence
 from mdreduce.models.linear import times
 from mdreduce.models.protocol import Model, Parameter, Values
+from mdreduce.numerics.compilation import recomputed
+from mdreduce.numerics.elementary import LOG_TWO_PI, log
 
 # Beyond this, second derivatives of the drift and diffusion cost more than shorter steps would.
 LARGEST_CURVED_STATE = 3

@@ -1,6 +1,6 @@
 """Find a model by the name that the config gives it. Importing this does not import JAX."""
 
-from mdreduce.errors import suggest
+from mdreduce.core.errors import suggest
 
 BUILT_IN = {
     "oscillator": "oscillator:Oscillator",

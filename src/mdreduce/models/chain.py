@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from pydantic import Field, PositiveInt
 
 from mdreduce.config.section import Section
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.epoch import Epoch
 from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
 from mdreduce.models.protocol import Parameter, Values

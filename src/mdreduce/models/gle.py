@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from pydantic import Field
 
 from mdreduce.config.section import Section
-from mdreduce.curves import Axis, Line, curve
-from mdreduce.errors import InputError
+from mdreduce.core.curves import Axis, Line, curve
+from mdreduce.core.errors import InputError
 from mdreduce.models import memory
 from mdreduce.models.protocol import Model, Parameter, Structure, Values
 from mdreduce.models.setting import Trace

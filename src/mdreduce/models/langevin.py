@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from pydantic import NonNegativeInt
 
 from mdreduce.config.section import Section
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.modes import MASS
 from mdreduce.models.position import position_scale
 from mdreduce.models.protocol import Model, Parameter, Values

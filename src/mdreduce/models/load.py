@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from mdreduce.errors import InputError, suggest
+from mdreduce.core.errors import InputError, suggest
 from mdreduce.models.catalogue import BUILT_IN, own_model_file
 from mdreduce.models.protocol import Model, Parameter
 from mdreduce.models.setting import Setting

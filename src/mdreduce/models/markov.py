@@ -11,8 +11,8 @@ from pydantic import Field, PositiveFloat
 from scipy.linalg import solve_triangular
 
 from mdreduce.config.section import Section
-from mdreduce.curves import Axis, Line, curve
-from mdreduce.errors import InputError
+from mdreduce.core.curves import Axis, Line, curve
+from mdreduce.core.errors import InputError
 from mdreduce.models.grid import with_missing_rows
 from mdreduce.models.protocol import Model, Parameter, Structure, Values
 

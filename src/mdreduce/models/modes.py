@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.elementary import cos_sin
 from mdreduce.models.protocol import Model, Parameter, Values
 from mdreduce.models.setting import Trace
+from mdreduce.numerics.elementary import cos_sin
 
 MASS = "energy/velocity^2"
 

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from mdreduce.config.section import Section
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.protocol import Model, Parameter, Values
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.models.networks import Motion, NeuralModel, Scales
 from mdreduce.models.perceptrons import Additive, FinelyAdditive, NearlyConstant, NearlyLinear, Network, Steep

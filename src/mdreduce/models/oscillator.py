@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from pydantic import PositiveFloat
 
 from mdreduce.config.section import Section
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.epoch import Epoch
 from mdreduce.models.modes import Modes, alignment_note, first_period, free_motion
 from mdreduce.models.position import position_scale

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mdreduce import units
-from mdreduce.errors import InputError
+from mdreduce.core import units
+from mdreduce.core.errors import InputError
 from mdreduce.models.protocol import Parameter
 from mdreduce.models.setting import Setting
 

@@ -12,10 +12,10 @@ import xarray as xr
 from jax import Array
 from jax.typing import ArrayLike
 
-import mdreduce.compilation  # noqa: F401
-from mdreduce import units
+import mdreduce.numerics.compilation  # noqa: F401
 from mdreduce.config.section import Section
-from mdreduce.errors import InputError
+from mdreduce.core import units
+from mdreduce.core.errors import InputError
 from mdreduce.models.setting import Setting, Trace
 
 # Parameters by name, in the data's units.
@@ -189,7 +189,7 @@ class Model:
         return p, ""
 
     def curves(self, runs: Sequence[Trace], values: Mapping[str, np.ndarray]) -> Mapping[str, xr.Dataset]:
-        """The model's own figures (see `mdreduce.curves`), given each parameter's value in each run."""
+        """The model's own figures (see `mdreduce.core.curves`), given each parameter's value in each run."""
         return {}
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdreduce import units
+from mdreduce.core import units
 
 ROWS_FOR_TIMESCALE = 100_000
 

@@ -13,8 +13,8 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from mdreduce.compilation import compiled
 from mdreduce.models.protocol import Model, Values
+from mdreduce.numerics.compilation import compiled
 
 TOLERANCE, STIFF_TOLERANCE = 1e-8, 1e-6
 MOST_STEPS, MINOR_STEP = 20_000, 0.1

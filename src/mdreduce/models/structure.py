@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.models.protocol import Values
 

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
+from mdreduce.core.units import thermal_energy_factor
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.models.modes import first_period
 from mdreduce.models.oscillator import Oscillator
 from mdreduce.models.protocol import Parameter, Values
 from mdreduce.models.setting import Trace
 from mdreduce.models.thermodynamics import Balance
-from mdreduce.units import thermal_energy_factor
 
 BATH = "bath_temperature"
 

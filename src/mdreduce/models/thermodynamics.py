@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from mdreduce.curves import Axis, Line, curve
+from mdreduce.core.curves import Axis, Line, curve
 from mdreduce.models.protocol import Values
 from mdreduce.models.setting import Trace
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mdreduce.errors import suggest
+from mdreduce.core.errors import suggest
 from mdreduce.readers.assemble import attrs_of, clock_of, columns_of, ids_of, to_dataset
 from mdreduce.readers.blocks import Block, join
 from mdreduce.readers.segment import Column, matching

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mdreduce.errors import suggest
+from mdreduce.core.errors import suggest
 from mdreduce.readers.blocks import Block, rises
 from mdreduce.readers.segment import Column, wanted
 from mdreduce.readers.source import Source

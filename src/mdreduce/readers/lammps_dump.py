@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mdreduce.core.unit_styles import LAMMPS_STYLES
 from mdreduce.readers.frames import Frames
 from mdreduce.readers.numbers import is_number, to_number
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source, decode
-from mdreduce.unit_styles import LAMMPS_STYLES
 
 ITEM = b"ITEM: "
 # The rest of an item and of its line. A run that was killed and then appended to leaves either cut short.

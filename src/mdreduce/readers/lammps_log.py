@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from mdreduce.core.unit_styles import LAMMPS_STYLES
 from mdreduce.readers.lammps_setup import Setup
 from mdreduce.readers.lammps_yaml import yaml_keywords, yaml_rows
 from mdreduce.readers.numbers import Rows
 from mdreduce.readers.segment import Segment
 from mdreduce.readers.source import Source, quote
-from mdreduce.unit_styles import LAMMPS_STYLES
 
 MEMORY_LINES = ("Per MPI rank memory allocation", "Memory usage per processor")
 MARKS = (*MEMORY_LINES, "LAMMPS (", "Loop time of ", "thermo_style ")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from mdreduce.core.unit_styles import LAMMPS_STYLES
 from mdreduce.readers.segment import Column
-from mdreduce.unit_styles import LAMMPS_STYLES
 
 # By thermo keyword and by default heading, in lower case.
 ROLES = {

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
+from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.readers.headings import column_from, columns_from, unit_from
 from mdreduce.readers.segment import Column, Segment, wanted
 from mdreduce.readers.source import Source
-from mdreduce.unit_styles import UNIT_STYLES
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 
 CHUNK_BYTES = 1 << 18  # stays in the processor's cache
 LONGEST_LINE = 4 << 20

@@ -1,6 +1,6 @@
 """Figures and the page. Nothing here fits or scores anything, and nothing imports JAX."""
 
-from mdreduce.lazy import on_first_use
+from mdreduce.core.lazy import on_first_use
 
 # Loaded on first use: a job that draws needs no Jinja, and a page with nothing to draw no matplotlib.
 _HOMES = {

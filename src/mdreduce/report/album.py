@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from mdreduce.storage import whole_file
+from mdreduce.core.storage import whole_file
 
 Style = Sequence[str | Path]
 

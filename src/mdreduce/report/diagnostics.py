@@ -1,4 +1,4 @@
-"""Any curve from `mdreduce.curves`, drawn without knowing what it is."""
+"""Any curve from `mdreduce.core.curves`, drawn without knowing what it is."""
 
 from collections.abc import Iterable, Iterator
 from itertools import cycle
@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from mdreduce.curves import Axis
+from mdreduce.core.curves import Axis
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import grey
 from mdreduce.report.thinning import BINS, drawable, envelope, thinned

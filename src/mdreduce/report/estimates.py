@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from mdreduce.curves import Axis
+from mdreduce.core.curves import Axis
+from mdreduce.core.results import Fit
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import CONTRAST, MODEL, grey
 from mdreduce.report.thinning import drawable
 from mdreduce.report.wording import shortened
-from mdreduce.results import Fit
 
 MOST_NAMED_RUNS = 40
 MOST_RUN_PANELS = 3

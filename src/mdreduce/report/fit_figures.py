@@ -3,13 +3,13 @@
 from itertools import chain
 from pathlib import Path
 
+from mdreduce.core.results import Fit
 from mdreduce.report.album import Style
 from mdreduce.report.diagnostics import curve_sheets
 from mdreduce.report.estimates import posterior_sheets, run_sheets
 from mdreduce.report.histories import history_sheets
 from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.saving import save_figures
-from mdreduce.results import Fit
 
 
 def draw_fit(fit: Fit, folder: str | Path, style: Style = ()) -> None:

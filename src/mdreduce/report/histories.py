@@ -7,14 +7,14 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 
-from mdreduce.curves import Axis
+from mdreduce.core.curves import Axis
+from mdreduce.core.results import Fit
 from mdreduce.ensemble import run_times
 from mdreduce.ensemble.discovery import ONLY_RUN
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
 from mdreduce.report.thinning import drawable, envelope, thinned
 from mdreduce.report.wording import counted, fixed, run_text, shortened
-from mdreduce.results import Fit
 
 SUFFIXES = ("_md", "", "_lower", "_upper")
 MOST_ENSEMBLES = 4

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mdreduce.curves import Axis
+from mdreduce.core.curves import Axis
 from mdreduce.report.album import Style
 from mdreduce.report.estimates import forest
 from mdreduce.report.saving import save_figures

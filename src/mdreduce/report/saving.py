@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fontTools import subset
 
+from mdreduce.core.storage import whole_file
 from mdreduce.report.album import FORMATS, Style, replace_captions
 from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import styled
-from mdreduce.storage import whole_file
 
 LAYOUT_TABLES = ["GDEF", "GPOS", "GSUB", "MATH"]
 

@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from mdreduce.curves import Axis
+from mdreduce.core.curves import Axis
 from mdreduce.ensemble import run_times
 from mdreduce.report.album import Style
 from mdreduce.report.paths import without_absolute_paths

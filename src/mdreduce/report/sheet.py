@@ -18,7 +18,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from mdreduce.curves import Axis
+from mdreduce.core.curves import Axis
 from mdreduce.report.ticks import Ticks, linear_ticks, log_ticks
 from mdreduce.report.wording import power_of_ten, row_names, shortened, unit_text
 

@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
 
-from mdreduce.errors import InputError, suggest
+from mdreduce.core.errors import InputError, suggest
 from mdreduce.report.album import Style
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.

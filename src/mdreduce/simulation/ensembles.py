@@ -13,14 +13,14 @@ import xarray as xr
 from jax import Array
 from numpy.typing import ArrayLike
 
-from mdreduce import units
-from mdreduce.compilation import matrix_products
+from mdreduce.core import units
+from mdreduce.core.errors import InputError, suggest
+from mdreduce.core.results import Fit
 from mdreduce.ensemble.traces import Run, stack
-from mdreduce.errors import InputError, suggest
-from mdreduce.inference.batches import Batched, take
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model, Values
-from mdreduce.results import Fit
+from mdreduce.numerics.batches import Batched, take
+from mdreduce.numerics.compilation import matrix_products
 from mdreduce.simulation.rebuild import count_of_states, given_states, rebuild
 from mdreduce.simulation.scatter import with_marginal
 from mdreduce.simulation.source import Source

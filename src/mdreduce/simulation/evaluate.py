@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
+from mdreduce.core.results import Fit
 from mdreduce.models.metriplectic import Metriplectic
-from mdreduce.results import Fit
 from mdreduce.simulation.rebuild import count_of_states, given_states, rebuild
 
 

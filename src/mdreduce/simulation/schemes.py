@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.elementary import cos_sin, log
 from mdreduce.models.linear import times
+from mdreduce.numerics.elementary import cos_sin, log
 
 # The Lévy areas' error is under 0.006·√k of the step with this many terms.
 AREA_TERMS = 16

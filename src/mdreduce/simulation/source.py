@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.trajectory_plan import draft_trajectory
 from mdreduce.likelihoods.filter import Filter
 from mdreduce.likelihoods.protocol import Rows, pack
@@ -19,6 +18,7 @@ from mdreduce.models.influence import influence
 from mdreduce.models.metriplectic import Metriplectic
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model, Values
+from mdreduce.numerics.batches import Batched, take
 from mdreduce.simulation.rebuild import Rebuilt
 from mdreduce.simulation.scatter import normal_scores
 from mdreduce.simulation.schemes import root

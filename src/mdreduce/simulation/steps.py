@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.linear import affine_step, times
 from mdreduce.models.protocol import Model, Values
 from mdreduce.simulation import schemes

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from mdreduce.compilation import compiled
+from mdreduce.numerics.compilation import compiled
 from mdreduce.training.soap import scale_by_soap
 
 WARM_UP, LARGEST_GRADIENT = 0.02, 1e3

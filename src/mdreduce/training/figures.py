@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from mdreduce.compilation import compiled, matrix_products
-from mdreduce.curves import Axis, Line, curve
+from mdreduce.core.curves import Axis, Line, curve
 from mdreduce.models.protocol import Parameter
+from mdreduce.numerics.compilation import compiled, matrix_products
 from mdreduce.training.likelihoods import FromOneRow, Shooting
 from mdreduce.training.train import History
 from mdreduce.training.windows import Pool, in_pieces, thinned

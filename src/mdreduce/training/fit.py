@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mdreduce.compilation import matrix_products
 from mdreduce.config.fit import FitSettings
-from mdreduce.errors import InputError
-from mdreduce.inference.batches import take
+from mdreduce.core.errors import InputError
+from mdreduce.core.results import INTERVAL, Fit
 from mdreduce.inference.objective import as_table
 from mdreduce.models.networks import Learned, NeuralModel
 from mdreduce.models.setting import Trace
-from mdreduce.results import INTERVAL, Fit
-from mdreduce.threads import side_by_side
+from mdreduce.numerics.batches import take
+from mdreduce.numerics.compilation import matrix_products
+from mdreduce.numerics.threads import side_by_side
 from mdreduce.training.figures import field_curves, history_curve
 from mdreduce.training.likelihoods import STOCHASTIC, Shooting, known_influence
 from mdreduce.training.regime import find_regime

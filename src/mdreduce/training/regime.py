@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.models.networks import Scales
 from mdreduce.training.windows import Pool, thinned
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from mdreduce.compilation import compiled
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
+from mdreduce.core.progress import progress_bar
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.models.networks import Learned, NeuralModel, flattened, shaped_like
-from mdreduce.progress import progress_bar
-from mdreduce.threads import compile_ahead
+from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.threads import compile_ahead
 from mdreduce.training.descent import Descent, Point, learning_rates
 from mdreduce.training.likelihoods import FILTERED_ROWS, FromOneRow, Shooting
 from mdreduce.training.windows import Pool, in_pieces, thinned

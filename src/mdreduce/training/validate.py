@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdreduce.compilation import matrix_products
-from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.objective import Table
 from mdreduce.models.setting import Trace
-from mdreduce.threads import side_by_side
+from mdreduce.numerics.batches import Batched, take
+from mdreduce.numerics.compilation import matrix_products
+from mdreduce.numerics.threads import side_by_side
 from mdreduce.training.likelihoods import FromOneRow, Shooting
 from mdreduce.validation.predict import Predicted, Predictor
 from mdreduce.validation.scores import BLOCK_EDGES, Cases, median_r2, score_cases

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from mdreduce.results import Fit
+from mdreduce.core.results import Fit
 
 COLUMNS = [
     *("data", "rank", "fit", "model", "errors", "score", "score_sd", "difference", "difference_sd"),

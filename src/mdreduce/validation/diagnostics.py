@@ -7,10 +7,10 @@ import xarray as xr
 from scipy import fft
 from scipy.special import ndtr, ndtri
 
-from mdreduce import units as unit_algebra
-from mdreduce.curves import Axis, Line, curve
+from mdreduce.core import units as unit_algebra
+from mdreduce.core.curves import Axis, Line, curve
+from mdreduce.core.series import autocorrelation
 from mdreduce.inference.estimate import Estimate
-from mdreduce.series import autocorrelation
 from mdreduce.validation.predict import Predicted
 
 MOST_RUNS = 64

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.objective import Table
 from mdreduce.likelihoods.protocol import Rows, pack
 from mdreduce.likelihoods.stochastic import LONGEST_WINDOW, Stochastic
 from mdreduce.models.protocol import Values
 from mdreduce.models.setting import Trace
+from mdreduce.numerics.batches import Batched, take
 
 # In units of the data's own time scale.
 HORIZONS = np.array([0.5, 1, 2, 4, 8])

@@ -10,7 +10,6 @@ import xarray as xr
 from scipy.special import ndtri
 
 from mdreduce.ensemble.traces import Run, stack
-from mdreduce.inference.batches import Batched, take
 from mdreduce.inference.estimate import Estimate
 from mdreduce.inference.objective import Table, as_table
 from mdreduce.inference.optimise import minimise
@@ -18,6 +17,7 @@ from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Likelihood, Prediction, pack
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace, where_true
+from mdreduce.numerics.batches import Batched, take
 from mdreduce.validation.forecast import ORIGINS, Forecaster
 
 LONGEST_WINDOW = 0.1

@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
-from mdreduce.inference.batches import take
 from mdreduce.inference.estimate import Estimate
 from mdreduce.inference.objective import Table
 from mdreduce.inference.optimise import minimise
 from mdreduce.models.setting import Trace
+from mdreduce.numerics.batches import take
 from mdreduce.validation.predict import Predicted, Predictor, left_out_values
 
 # A lone run is fitted up to each of these shares of its rows, and predicted up to the next.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xarray as xr
 
-from mdreduce.curves import Axis, Line, curve
+from mdreduce.core.curves import Axis, Line, curve
 from mdreduce.validation.diagnostics import evenly_spaced, labeller
 from mdreduce.validation.predict import Predicted
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from mdreduce.inference.batches import take
+from mdreduce.core.series import correlated_rows
 from mdreduce.inference.estimate import Estimate
 from mdreduce.inference.objective import Table
 from mdreduce.likelihoods.protocol import Likelihood
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.models.setting import Trace
-from mdreduce.series import correlated_rows
-from mdreduce.threads import side_by_side
+from mdreduce.numerics.batches import take
+from mdreduce.numerics.threads import side_by_side
 from mdreduce.validation import diagnostics, scores
 from mdreduce.validation.predict import Predicted, Predictor, as_dataset, left_out_values
 from mdreduce.validation.spreading import spreading_curves

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mdreduce.config.study import load_study
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.workflow.layout import RESULTS
 from mdreduce.workflow.locks import hold
 from mdreduce.workflow.plan import Plan

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 from mdreduce.workflow import layout
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def check(ensembles: dict[str, Any], fits: dict[str, Any], style: list[str]) -> 
     for name, entry in fits.items():
         traces = {ensemble: samples[ensemble] for ensemble in entry["ensembles"]}
         if all(sample is not None for sample in traces.values()):
-            from mdreduce.fitting import check_fit
+            from mdreduce.api import check_fit
 
             with _under(f"fits.{name}"):
                 check_fit(traces, **entry["settings"])
@@ -54,11 +54,12 @@ def read(ensemble: str, batch: str, settings: dict[str, Any], runs: list[str]) -
 
 
 def screen(ensemble: str, batches: int, settings: dict[str, Any]) -> None:
-    from mdreduce.ensemble import gather, open_traces, save_traces, screening
-    from mdreduce.storage import write_table
+    from mdreduce.core.storage import write_table
+    from mdreduce.ensemble import gather, open_traces, save_traces
+    from mdreduce.screening.verdicts import screen as screen_runs
 
     traces = gather(open_traces(layout.BATCH.format(ensemble=ensemble, batch=i)) for i in range(batches))
-    verdicts = screening.screen(traces, **settings.get("screen", {}))
+    verdicts = screen_runs(traces, **settings.get("screen", {}))
     versions = {name: version(name) for name in ("mdreduce", "numpy", "xarray")}
     traces.attrs |= {"config": json.dumps(settings), "versions": json.dumps(versions)}
     save_traces(traces, layout.TRACES.format(ensemble=ensemble))
@@ -74,14 +75,14 @@ def screen(ensemble: str, batches: int, settings: dict[str, Any]) -> None:
 def fit(fit: str, ensembles: list[str], settings: dict[str, Any], seed: int, gpu: bool) -> None:
     import jax
 
-    from mdreduce import fitting
+    from mdreduce import api
 
     if gpu and jax.default_backend() == "cpu":
         warnings.warn(f"fits.{fit}.gpu: JAX finds no GPU here, so this fit runs on the CPU.", stacklevel=1)
     screened = {name: _open_screened(name) for name in ensembles}
     traces = {name: pair[0] for name, pair in screened.items()}
     verdicts = {name: pair[1] for name, pair in screened.items()}
-    result = fitting.fit(traces, screening=verdicts, seed=seed, **settings)
+    result = api.fit(traces, screening=verdicts, seed=seed, **settings)
     result.save(layout.FIT.format(fit=fit))
     log.info("%s: %r", fit, result)
 
@@ -93,8 +94,8 @@ def draw_screening(ensemble: str, style: list[str]) -> None:
 
 
 def draw_fit(fit: str, style: list[str]) -> None:
+    from mdreduce.core.results import load_fit
     from mdreduce.report import draw_fit
-    from mdreduce.results import load_fit
 
     draw_fit(load_fit(layout.FIT.format(fit=fit)), Path(layout.FIT_FIGURES.format(fit=fit)), style)
 
@@ -106,8 +107,8 @@ def report(ensembles: list[str], fits: list[str], failures: dict[str, str], styl
 
 
 def _open_screened(ensemble: str) -> "tuple[xr.Dataset, pd.DataFrame]":
+    from mdreduce.core.storage import read_table
     from mdreduce.ensemble import open_traces
-    from mdreduce.storage import read_table
 
     verdicts = read_table(layout.SCREENING.format(ensemble=ensemble), text=["run", "status", "reason"])
     return open_traces(layout.TRACES.format(ensemble=ensemble)), verdicts

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mdreduce.config.study import Study
+from mdreduce.core.errors import InputError
 from mdreduce.ensemble.discovery import find_runs
-from mdreduce.errors import InputError
 from mdreduce.models.catalogue import own_model_file
 from mdreduce.workflow.tasks import Task, code_hash, content_hash
 

@@ -16,18 +16,17 @@ from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
-from mdreduce.bundle import BUNDLE, PACKAGE
+from mdreduce.core.bundle import BUNDLE, PACKAGE
 from mdreduce.workflow.layout import LOGS, STATE
 
 SCRIPT = BUNDLE / "workflow" / "scripts" / "job.py"
 
 # Each stage lists the modules and libraries that cannot affect it, so a new one counts until it is listed.
-_PLUMBING = ("__main__.py", "cli.py", "commands", "bundled", "bundle.py", "config/reference.py", "tqdm")
+_PLUMBING = ("__main__.py", "commands", "bundled", "core/bundle.py", "config/reference.py", "tqdm")
 _READING = ("readers", "pysimdjson")
 _FITTING = (
-    "fitting.py",
-    "compilation.py",
-    "threads.py",
+    "api.py",
+    "numerics",
     "models",
     "likelihoods",
     "inference",
@@ -37,7 +36,7 @@ _FITTING = (
 _FITTING_LIBRARIES = ("jax", "ml-dtypes", "optax", "diffrax", "equinox", "numpyro")
 _DRAWING = ("report", "matplotlib", "fonttools", "jinja2")
 _UNUSED_BY = {
-    "ingest": (*_PLUMBING, *_FITTING, *_FITTING_LIBRARIES, *_DRAWING, "results.py", "validation"),
+    "ingest": (*_PLUMBING, *_FITTING, *_FITTING_LIBRARIES, *_DRAWING, "core/results.py", "validation"),
     "fit": (*_PLUMBING, *_READING, *_DRAWING),
     "draw": (*_PLUMBING, *_READING, *_FITTING, *_FITTING_LIBRARIES),
 }

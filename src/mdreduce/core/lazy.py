@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from mdreduce.garbage import seldom_collected
+from mdreduce.core.garbage import seldom_collected
 
 
 def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:

@@ -13,9 +13,10 @@ import pandas as pd
 import xarray as xr
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.ensemble import screen
-from mdreduce.errors import InputError
-from mdreduce.garbage import seldom_collected
+from mdreduce.core.errors import InputError
+from mdreduce.core.garbage import seldom_collected
+from mdreduce.core.progress import progress_bar
+from mdreduce.core.results import Fit
 from mdreduce.inference import checks
 from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
 from mdreduce.inference.planning import check_names, plan_fit
@@ -26,8 +27,7 @@ from mdreduce.models.influence import influence
 from mdreduce.models.load import load_model
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model
-from mdreduce.progress import progress_bar
-from mdreduce.results import Fit
+from mdreduce.screening.verdicts import screen
 from mdreduce.validation.predict import Predictor
 from mdreduce.validation.validate import validate
 

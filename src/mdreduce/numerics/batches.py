@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from mdreduce.compilation import THREADS, compiled
-from mdreduce.threads import compile_ahead, in_parallel
+from mdreduce.numerics.compilation import THREADS, compiled
+from mdreduce.numerics.threads import compile_ahead, in_parallel
 
 WIDEST_BATCH, NARROW_BATCH = 8, 4
 MOST_ROWS_IN_A_BATCH = 2**17

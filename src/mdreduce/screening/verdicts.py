@@ -10,17 +10,17 @@ import xarray as xr
 
 from mdreduce.config.ensemble import ScreenSettings
 from mdreduce.config.records import NUMBER_RECORDS, TEXT_RECORDS
-from mdreduce.ensemble.blow_up import blow_up, heating
-from mdreduce.ensemble.conservation import conservation
+from mdreduce.core.errors import InputError, suggest
+from mdreduce.core.progress import Bar
+from mdreduce.core.units import convert
 from mdreduce.ensemble.discovery import wildcards
-from mdreduce.ensemble.evidence import FEWEST_ROWS, Evidence, Fault, median, moment
-from mdreduce.ensemble.outliers import outliers
-from mdreduce.ensemble.phase import SLOW_SHIFT, phase, slow_shift
-from mdreduce.ensemble.stages import experiment_starts, from_time, stopped_early
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, run_times, unstack
-from mdreduce.errors import InputError, suggest
-from mdreduce.progress import Bar
-from mdreduce.units import convert
+from mdreduce.screening.blow_up import blow_up, heating
+from mdreduce.screening.conservation import conservation
+from mdreduce.screening.evidence import FEWEST_ROWS, Evidence, Fault, median, moment
+from mdreduce.screening.outliers import outliers
+from mdreduce.screening.phase import SLOW_SHIFT, phase, slow_shift
+from mdreduce.screening.stages import experiment_starts, from_time, stopped_early
 
 COLUMNS = ["run", "status", "reason", "start", "end", "variable"]
 OWN_CHECKS = {"blow_up": blow_up, "conservation": conservation, "phase": phase}

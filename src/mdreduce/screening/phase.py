@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdreduce.ensemble.evidence import (
+from mdreduce.screening.evidence import (
     BLOCKS,
     HEAT,
     Evidence,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mdreduce.ensemble.conservation import SUDDEN_LOSS, energy_change, matters
-from mdreduce.ensemble.evidence import (
+from mdreduce.screening.conservation import SUDDEN_LOSS, energy_change, matters
+from mdreduce.screening.evidence import (
     FEWEST_ROWS,
     Evidence,
     Fault,

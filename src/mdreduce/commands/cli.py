@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from mdreduce.errors import InputError
-from mdreduce.storage import FORMAT_VERSION, whole_file, write_table
+from mdreduce.core.errors import InputError
+from mdreduce.core.storage import FORMAT_VERSION, whole_file, write_table
 
 INTERVAL = ["estimate", "sd", "lower", "upper"]
 FILES = ("fit.nc", "prediction.nc", "parameters.csv", "runs.csv", "metrics.json")
@@ -30,7 +30,7 @@ class Fit:
     groups: dict[str, xr.Dataset]
     """ArviZ's groups, `values` (what each run was predicted with), `scores` and any `networks`."""
     curves: dict[str, xr.Dataset]
-    """Diagnostics, ready to draw: see `mdreduce.curves`."""
+    """Diagnostics, ready to draw: see `mdreduce.core.curves`."""
     model_folders: tuple[Path, ...] = ()
     """Where the file of a user's own model may be. It is not stored."""
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mdreduce.ensemble.blow_up import RUNAWAY
-from mdreduce.ensemble.evidence import (
+from mdreduce.screening.blow_up import RUNAWAY
+from mdreduce.screening.evidence import (
     BLOCKS,
     FEWEST_ROWS,
     Evidence,

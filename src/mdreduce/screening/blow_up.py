@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdreduce.ensemble.evidence import FEWEST_ROWS, HEAT, Evidence, Fault, Series, departure, median
+from mdreduce.screening.evidence import FEWEST_ROWS, HEAT, Evidence, Fault, Series, departure, median
 
 # How far a variable must go, in multiples of its recent range, to count as a blow-up.
 RUNAWAY, BURST, LAST_ROW, BEYOND_DOUBT = 10, 30, 100, 1000

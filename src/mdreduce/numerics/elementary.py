@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-import mdreduce.compilation  # noqa: F401
+import mdreduce.numerics.compilation  # noqa: F401
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mdreduce.errors import InputError
+from mdreduce.core.errors import InputError
 
 BOLTZMANN = 1.380649e-23
 AVOGADRO = 6.02214076e23

@@ -7,7 +7,7 @@ from typing import Any
 
 from jax.stages import Wrapped
 
-from mdreduce.compilation import THREADS
+from mdreduce.numerics.compilation import THREADS
 
 
 @cache

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdreduce.ensemble.evidence import Fault
-from mdreduce.ensemble.outliers import FEWEST_RUNS
 from mdreduce.ensemble.traces import Run
+from mdreduce.screening.evidence import Fault
+from mdreduce.screening.outliers import FEWEST_RUNS
 
 # A last stage that is a smaller part of the run is more likely a coda, or a fault, than the experiment.
 LEAST_SHARE = 0.25

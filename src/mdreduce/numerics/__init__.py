@@ -1,0 +1,1 @@
+"""Numerical tools in JAX that know nothing of models or data."""

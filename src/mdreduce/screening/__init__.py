@@ -1,0 +1,1 @@
+"""A verdict on each run: keep, trim or drop, with the reason."""
