@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 import mdreduce
-from mdreduce.validation.comparison import compare
+from mdreduce.core.comparison import compare
 
 CHECKOUT = Path(__file__).parents[1]
 ERRORS = {

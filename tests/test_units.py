@@ -83,9 +83,9 @@ def test_a_comma_in_a_number_is_named(text):
 
 def test_a_frequency_in_cycles_is_not_taken_for_an_angular_one():
     with pytest.raises(InputError, match="counts cycles"):
-        convert("2 THz", "1/ps", "start.omega")
-    assert convert("2 rad/ns", "1/ps", "start.omega") == pytest.approx(0.002)
-    assert convert("2 THz", "1/ps", "start.decay_rate") == pytest.approx(2)
+        convert("2 THz", "1/ps", "start.w", angular=True)
+    assert convert("2 rad/ns", "1/ps", "start.w", angular=True) == pytest.approx(0.002)
+    assert convert("2 THz", "1/ps", "start.omega_damping") == pytest.approx(2)
 
 
 def test_boltzmann_constant():

@@ -9,7 +9,7 @@ import xarray as xr
 from ringdowns import DECAY_RATE, MASS, OMEGA, SHAPE, ringdowns
 
 import mdreduce
-from mdreduce.validation.comparison import compare
+from mdreduce.core.comparison import compare
 
 CONSTANTS = {"mass": MASS, "shape": SHAPE}
 KEYS = {"model": "oscillator", "observe": "energy", "validate": "velocity"}

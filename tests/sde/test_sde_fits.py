@@ -6,7 +6,7 @@ from sde.processes import linear_paths, oscillator_paths
 
 import mdreduce
 from mdreduce.api import check_fit
-from mdreduce.validation.comparison import compare
+from mdreduce.core.comparison import compare
 
 TIME = 0.1 * np.arange(10_000)
 OWN_MODEL = """

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from mdreduce.core.errors import InputError
@@ -43,9 +42,12 @@ def label(dimension: str, units: Mapping[str, str]) -> str:
     return f"{numerator}/({denominator})" if len(below) > 1 else f"{numerator}/{denominator}"
 
 
-def convert(quantity: float | str, unit: str, key: str) -> float:
-    """A number as it is, or text such as "51133 amu" in `unit`. `key` names the setting in errors."""
-    # Whatever is no finite number fails as text, with the same message.
+def convert(quantity: float | str, unit: str, key: str, angular: bool = False) -> float:
+    """A number as it is, or text such as "51133 amu" in `unit`. `key` names the setting in errors.
+
+    An `angular` frequency refuses hertz, which would be converted without the factor 2π.
+    """
+    # Numbers are parsed as text too, so that NaN and infinity get the same message as "abc".
     number, given = split(str(quantity), key)
     if not given:
         return number
@@ -54,9 +56,10 @@ def convert(quantity: float | str, unit: str, key: str) -> float:
             f"{key}: cannot convert {quantity!r}, since the data's units are unknown. "
             "Give them under the ensemble's `units`, or give a bare number in the data's units."
         )
-    if re.search("Hz|hertz", given) and "omega" in key:
+    if angular and re.search("Hz|hertz", given):
         raise InputError(
-            f"{key}: {quantity!r} counts cycles, and omega is angular. Multiply by 2π, and give it in {unit}."
+            f"{key}: {quantity!r} counts cycles, but this frequency is angular. "
+            f"Multiply by 2π, and give it in {unit}."
         )
     scale = factor(given, unit)
     if scale is None:
@@ -108,9 +111,7 @@ def thermal_energy_factor(temperature_unit: str, energy_unit: str) -> float | No
 def _registry() -> Any:
     import pint
 
-    # Loaded afterwards, the definitions take half the time: only the units in use are worked out.
-    registry: Any = pint.UnitRegistry(None, on_redefinition="ignore")
-    registry.load_definitions(Path(pint.__file__).with_name("default_en.txt"))
+    registry: Any = pint.UnitRegistry(on_redefinition="ignore")
     registry.define("kB = boltzmann_constant")
     # Reduced units have no size in SI, so each is a dimension of its own.
     for name in ("epsilon", "sigma", "tau"):

@@ -11,7 +11,7 @@ _HOMES = {
     "run_times": "ensemble.traces",
     "save_traces": "ensemble.traces",
     "open_traces": "ensemble.traces",
-    "apply_screening": "screening.verdicts",
+    "apply_screening": "ensemble.trimming",
 }
 __all__ = list(_HOMES)
 __getattr__ = on_first_use("mdreduce", _HOMES)

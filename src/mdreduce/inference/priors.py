@@ -46,7 +46,9 @@ def belief(prior: Prior, name: str, unit: str, minimum: float | None) -> Belief:
 
     family, where = prior.family, f"priors.{name}.{prior.family}"
     given = {
-        key: units.convert(value, "1" if (family, key) in UNITLESS else unit, f"{where}.{key}")
+        key: units.convert(
+            value, "1" if (family, key) in UNITLESS else unit, f"{where}.{key}", "omega" in name
+        )
         for key, value in getattr(prior, family)
     }
     for key in POSITIVE & set(given):

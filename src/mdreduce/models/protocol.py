@@ -238,7 +238,7 @@ class Model:
     ) -> dict[str, float]:
         """What the config gives under `key` for these parameters, in the data's units."""
         return {
-            name: units.convert(value, self.unit_of(declared[name]), f"{key}.{name}")
+            name: units.convert(value, self.unit_of(declared[name]), f"{key}.{name}", "omega" in name)
             for name, value in getattr(self.setting, key).items()
             if name in declared
         }

@@ -11,13 +11,13 @@ import xarray as xr
 import yaml
 from markupsafe import Markup, escape
 
+from mdreduce.core.comparison import compare, disagreements
 from mdreduce.core.results import load_fit
 from mdreduce.core.storage import read_table, whole_file, write_table
 from mdreduce.report import wording
 from mdreduce.report.album import Style, read_captions, replace_captions
 from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.wording import PAST_TENSE
-from mdreduce.validation.comparison import compare, disagreements
 
 
 class Picture(NamedTuple):

@@ -67,7 +67,7 @@ def rebuild(fit: Fit, root: str | Path | None, constants: Mapping[str, float | s
         if name not in values:
             raise InputError(f"constants: there is no parameter {name!r}. {suggest(name, values)}")
         unit = model.unit_of(model.parameters[name]) if name in model.parameters else listed.get(name, "")
-        values[name] = np.full(count, units.convert(value, unit, f"constants.{name}"))
+        values[name] = np.full(count, units.convert(value, unit, f"constants.{name}", "omega" in name))
         spec = model.parameters.get(name)
         if spec and values[name][0] != spec.minimum:
             spec.check(values[name][0], f"constants.{name}", held=True)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from ensemble.simulated import HEALTHY, as_traces, healthy_ensemble, heated, md_run, with_fault
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from screening.simulated import HEALTHY, as_traces, healthy_ensemble, heated, md_run, with_fault
 
 from mdreduce import InputError, screen
 from mdreduce.core.storage import read_table, write_table
