@@ -56,6 +56,7 @@ def _extent(block: BlockSummary) -> str:
 
 def _row(column: Column) -> list[str]:
     notes = [column.role.replace("_", " "), "per atom" if column.per_atom else ""]
+    notes += [f"period {column.period:g}"] if column.period else []
     return [column.name, column.units or "-", ", ".join(filter(None, notes))]
 
 

@@ -9,6 +9,7 @@ from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.config.section import Names, Section, as_list
 from mdreduce.core.errors import suggest
 from mdreduce.core.unit_styles import UNIT_STYLES
+from mdreduce.core.units import split
 
 ROLES = ("temperature", *ENERGIES)
 RESERVED_NAMES = ("run", "time", "run_time", "style", *TEXT_RECORDS, *NUMBER_RECORDS)
@@ -50,6 +51,8 @@ class Variable(Section):
     """The length of the bar, in the unit of `position`."""
     per_atom: bool | None = None
     """Whether the column is per atom, and so is multiplied by `atoms`. By default, as the file says."""
+    period: Quantity | None = None
+    """The period of an angle or of a wrapped position, such as `360`. By default, as the file says."""
     file: PositiveInt | None = None
     """Which entry of `files` to read, counted from 1, if several have the column."""
 
@@ -72,6 +75,10 @@ class Variable(Section):
             raise ValueError("position and shape describe a standing wave. Add mode.")
         if self.length != 1 and not self.position:
             raise ValueError("length goes with position, the column that places each slab or atom.")
+        if self.period is not None and (self.kinetic_energy or self.project):
+            raise ValueError("an energy or an amplitude has no period. Remove it.")
+        if self.period is not None and not split(str(self.period), "period")[0] > 0:
+            raise ValueError(f"period must be positive, but it is {self.period}.")
         if len(set(self.select)) < len(self.select):
             raise ValueError("select names an id twice. Remove one.")
         return self

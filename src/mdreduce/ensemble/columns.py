@@ -28,6 +28,7 @@ class Column:
     role: str = ""
     ids: np.ndarray | None = None
     has_blanks: bool = False
+    period: float = 0.0
 
     def in_unit(self, unit: str, key: str) -> "Column":
         """Converted to `unit`, or labelled with it if it had none."""
@@ -36,9 +37,8 @@ class Column:
             raise SettingError(
                 f"{key}: {self.name!r} is in {self.unit}, which cannot be converted to {unit}."
             )
-        return replace(
-            self, values=self.values if scale == 1 else self.values * scale, unit=unit or self.unit
-        )
+        values = self.values if scale == 1 else self.values * scale
+        return replace(self, values=values, unit=unit or self.unit, period=self.period * scale)
 
 
 def style_unit(style: str, quantity: str) -> str:
@@ -128,7 +128,8 @@ class Columns:
         if source.data.attrs.get("format", "").startswith("lammps"):
             # LAMMPS's own quantities are in the run's style, so `units` converts them and does not relabel.
             unit = unit or style_unit(self.style, role or quantity_of(name))
-        return Column(name, source.time, values, unit, role, ids, source.has_blanks)
+        period = variable.attrs.get("period", 0.0)
+        return Column(name, source.time, values, unit, role, ids, source.has_blanks, period)
 
     def atoms(self, *first: RunFile) -> int:
         """As the config says, else the `first` file that knows, else any; 0 if none does."""

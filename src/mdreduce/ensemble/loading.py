@@ -202,7 +202,8 @@ def _on_one_clock(name: str, columns: dict[str, Column], span: tuple[float, floa
             values[np.searchsorted(time, column.time[finite])] = column.values[finite]
         has_value |= np.isfinite(values)
         run.values[key] = values
-        run.attrs[key] = {"units": column.unit} | ({"role": column.role} if column.role else {})
+        optional = {"role": column.role, "period": column.period}
+        run.attrs[key] = {"units": column.unit} | {name: value for name, value in optional.items() if value}
     rows = (time >= span[0]) & (time <= span[1]) & has_value
     if not rows.any():
         return Run(name, records={"problem": "it has no finite values."})

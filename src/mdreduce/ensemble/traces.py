@@ -28,6 +28,11 @@ class Run:
     records: dict[str, Any] = field(default_factory=dict)
     unit_style: str = ""
 
+    @property
+    def periods(self) -> dict[str, float]:
+        """The period of each periodic variable, in that variable's unit."""
+        return {name: float(own["period"]) for name, own in self.attrs.items() if own.get("period")}
+
 
 def run_times(traces: xr.Dataset) -> np.ndarray:
     """The time of each row, shape (run, time), NaN past a run's end, whether or not runs share a clock."""
@@ -117,7 +122,7 @@ def in_common_units(runs: list[Run]) -> list[Run]:
         for name, attrs in run.attrs.items():
             votes.setdefault(name, Counter())[attrs.get("units", "")] += 1
     common = {name: count.most_common(1)[0][0] for name, count in votes.items()}
-    return [_converted(run, common) for run in runs]
+    return _with_common_periods([_converted(run, common) for run in runs])
 
 
 def tidy(time: np.ndarray, largest: float) -> np.ndarray:
@@ -161,7 +166,8 @@ def _converted(run: Run, common: dict[str, str]) -> Run:
                 f"{common[name] or 'no stated unit'}. Give `units`, or make it an ensemble of its own."
             )
             return Run(run.name, records=run.records | {"problem": problem})
-        run.attrs = run.attrs | {name: attrs | {"units": common[name]}}
+        period = {"period": attrs["period"] * scale} if "period" in attrs else {}
+        run.attrs = run.attrs | {name: attrs | {"units": common[name]} | period}
         if name == "time":
             run.time = tidy(run.time * scale, run.time[-1] * scale)
             times = {key: value * scale for key, value in run.records.items() if key.endswith("_time")}
@@ -169,6 +175,27 @@ def _converted(run: Run, common: dict[str, str]) -> Run:
         else:
             run.values = run.values | {name: run.values[name] * scale}
     return run
+
+
+def _with_common_periods(runs: list[Run]) -> list[Run]:
+    """The runs with the periods that most of them state. One that states another is emptied, with why."""
+    stated: dict[str, Counter[float]] = {}
+    for run in runs:
+        for name, period in run.periods.items():
+            stated.setdefault(name, Counter())[period] += 1
+    runs = list(runs)
+    for name, count in stated.items():
+        period = count.most_common(1)[0][0]
+        for index, run in enumerate(runs):
+            if not np.isclose(own := run.periods.get(name, period), period, rtol=1e-3, atol=0):
+                problem = (
+                    f"its {name} has the period {own:g}, and the other runs' {period:g}. "
+                    "Make it an ensemble of its own."
+                )
+                runs[index] = Run(run.name, records=run.records | {"problem": problem})
+            elif name in run.attrs:
+                run.attrs = run.attrs | {name: run.attrs[name] | {"period": period}}
+    return runs
 
 
 def _ensemble_attrs(runs: list[Run], attrs: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -22,7 +22,8 @@ def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
     found |= {role: {"": column} for role, column in _carried(columns).items()}
     for name in found:
         unit = _unit(name, next(iter(found[name].values())), columns)
-        found[name] = {tag: one.in_unit(unit, f"units.{name}") for tag, one in found[name].items()}
+        period = specs.get(name, ANY_FILE).period
+        found[name] = {tag: _in_final_unit(name, one, unit, period) for tag, one in found[name].items()}
     _match_energy_units(found, columns)
     for name, spec in specs.items():
         if spec.temperature_without:
@@ -82,6 +83,26 @@ def _carried(columns: Columns) -> dict[str, Column]:
 def _unit(name: str, column: Column, columns: Columns) -> str:
     from_style = style_unit(columns.style, name) or style_unit(columns.style, column.role)
     return columns.config.units.get(name) or column.unit or from_style
+
+
+def _in_final_unit(name: str, column: Column, unit: str, period: float | str | None) -> Column:
+    """The column in the variable's unit, with the period that the config gives it."""
+    converted = column.in_unit(unit, f"units.{name}")
+    if period is None:
+        return converted
+    key = f"variables.{name}.period"
+    if isinstance(period, float) and column.unit and factor(column.unit, converted.unit) != 1:
+        raise SettingError(
+            f"{key}: {column.name!r} is converted from {column.unit} to {unit}, so {period:g} could be in "
+            f'either. Add the unit, as in "{period:g} {column.unit}".'
+        )
+    length = convert(period, converted.unit, key)
+    if converted.period and not np.isclose(length, converted.period, rtol=1e-3, atol=0):
+        raise SettingError(
+            f"{key} is {length:g}, but the file gives {column.name!r} the period {converted.period:g}. "
+            "Remove it."
+        )
+    return replace(converted, period=converted.period or length)
 
 
 def _match_energy_units(found: dict[str, dict[str, Column]], columns: Columns) -> None:

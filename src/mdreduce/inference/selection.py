@@ -68,6 +68,7 @@ def select(
             settings.constants,
             settings.start,
             settings.options,
+            periods={name: period for run in converted for name, period in run.periods.items()},
         ),
         held_out=[run for run in usable if run.name in held],
         unscreened=[

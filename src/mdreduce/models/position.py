@@ -13,7 +13,8 @@ SHARE_OF_RANGE, TIMES_USUAL_STEP = 0.8, 8
 
 def position_scale(setting: Setting) -> Parameter:
     """The position's change for a unit of velocity × time. It is fitted if both are observed."""
-    _refuse_wrapped(setting)
+    if "position" not in setting.periods:
+        _refuse_wrapped(setting)
     travelled = units.label("velocity*time", setting.units)
     known = units.factor(travelled, setting.units.get("position", "")) or 1.0
     if {"position", "velocity"} <= set(setting.observed):

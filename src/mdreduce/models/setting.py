@@ -52,6 +52,8 @@ class Setting:
     options: Mapping[str, Any] = field(default_factory=dict)
     stochastic: bool = False
     """Whether the model is fitted as an SDE."""
+    periods: Mapping[str, float] = field(default_factory=dict)
+    """The period of each periodic variable, in its unit."""
 
     @property
     def sample(self) -> Sequence[Trace]:

@@ -136,7 +136,7 @@ def to_dataset(source: Source, block: Block, clock: Clock, attrs: dict[str, Any]
 
 
 def _column_attrs(column: Column) -> dict[str, Any]:
-    optional = {"role": column.role, "per_atom": int(column.per_atom)}
+    optional = {"role": column.role, "per_atom": int(column.per_atom), "period": column.period}
     return {"units": column.units} | {key: value for key, value in optional.items() if value}
 
 

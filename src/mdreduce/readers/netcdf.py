@@ -126,7 +126,9 @@ def _column(name: str, array: "xr.DataArray", across: Hashable) -> Column:
     role = str(array.attrs.get("role", guess.role if array.ndim == 1 else ""))
     unit = str(array.attrs.get("units", guess.units))
     per_atom = bool(np.any(array.attrs.get("per_atom", guess.per_atom)))
-    return Column(name, unit_from(unit), role, per_atom, spans_ids=across in array.dims)
+    period = array.attrs.get("period")
+    period = float(period) if isinstance(period, np.number) and 0 < period < np.inf else 0.0
+    return Column(name, unit_from(unit), role, per_atom, across in array.dims, period)
 
 
 def _attrs(data: "xr.Dataset") -> dict[str, Any]:

@@ -19,6 +19,8 @@ class Column(NamedTuple):
     per_atom: bool = False
     spans_ids: bool = True
     """False for a column that has one value a frame although its neighbours have one an atom."""
+    period: float = 0.0
+    """The period of an angle or other periodic quantity, in its own unit; 0 if it has none."""
 
 
 @dataclass
