@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.fit import FitSettings
 from mdreduce.core.errors import InputError
-from mdreduce.core.garbage import seldom_collected
 from mdreduce.core.progress import progress_bar
 from mdreduce.core.results import Fit
 from mdreduce.inference import checks
@@ -22,7 +22,6 @@ from mdreduce.inference.estimate import Estimate, estimate, with_other_runs
 from mdreduce.inference.planning import check_names, plan_fit
 from mdreduce.inference.selection import Selection, select
 from mdreduce.inference.summary import Summary
-from mdreduce.models.catalogue import own_model_file
 from mdreduce.models.influence import influence
 from mdreduce.models.load import load_model
 from mdreduce.models.networks import NeuralModel
@@ -51,7 +50,6 @@ METHODS = {
 }
 
 
-@seldom_collected()
 def fit(
     ensemble: Ensembles,
     *,

@@ -15,13 +15,13 @@ import yaml
 from mdreduce.commands.choose import Choice, choose_variables
 from mdreduce.commands.inspect import printable
 from mdreduce.commands.survey import Series, survey
+from mdreduce.config.catalogue import BUILT_IN
 from mdreduce.config.study import TAKEN_IN_RESULTS
 from mdreduce.core.bundle import BUNDLE
 from mdreduce.core.errors import InputError
 from mdreduce.core.storage import whole_file
 from mdreduce.ensemble import check_ensemble
 from mdreduce.ensemble.discovery import RUN, find_runs
-from mdreduce.models.catalogue import BUILT_IN
 from mdreduce.models.first_choice import FirstChoice, first_choice
 from mdreduce.readers import read
 from mdreduce.workflow.sample import sample_traces

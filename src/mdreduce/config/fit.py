@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.priors import Prior, Quantity
 from mdreduce.config.section import Names, Section, as_list
-from mdreduce.models.catalogue import own_model_file
 
 Kernel = Literal["exponential", "matern32", "matern52", "sho"]
 

@@ -1,4 +1,8 @@
-"""Importing and tracing make millions of objects that live on, and Python would search them for cycles."""
+"""Run Python's garbage collector less often.
+
+Importing JAX and tracing a model make millions of long-lived objects. At its default threshold the collector
+scans them again and again, which costs about a third of a second.
+"""
 
 import gc
 from collections.abc import Iterator
@@ -9,8 +13,9 @@ OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 @contextmanager
 def seldom_collected() -> Iterator[None]:
+    """Raise the collector's threshold for the length of the block."""
     before = gc.get_threshold()
-    # Of calls that overlap in threads, only the one that raised the threshold puts it back.
+    # If blocks overlap in several threads, only the one that raised the threshold restores it.
     if not 0 < before[0] < OBJECTS_BETWEEN_COLLECTIONS:
         yield
         return

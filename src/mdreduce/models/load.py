@@ -1,6 +1,5 @@
 """Build the model that a config names, and check that it suits the data."""
 
-import runpy
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,17 +9,18 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
+from mdreduce.config.catalogue import BUILT_IN, own_model_file
+from mdreduce.config.fit import FitSettings
 from mdreduce.core.errors import InputError, suggest
-from mdreduce.models.catalogue import BUILT_IN, own_model_file
 from mdreduce.models.protocol import Model, Parameter
 from mdreduce.models.setting import Setting
+from mdreduce.models.user_code import run_user_file
 
 
 def load_model(name: str, setting: Setting, root: str | Path = ".") -> Model:
     file = own_model_file(name)
     if file is None:
-        module, class_name = BUILT_IN[name].split(":")
-        model = getattr(import_module(f"mdreduce.models.{module}"), class_name)(setting)
+        model = _built_in_class(name)(setting)
     else:
         path = Path(root) / file
         if not path.is_file():
@@ -28,15 +28,27 @@ def load_model(name: str, setting: Setting, root: str | Path = ".") -> Model:
                 f"model: there is no file {file}. Put it beside the config, or correct the name."
             )
         with _blamed_on(path, file):
-            model = _own_class(path, file, name.rpartition(":")[2])(setting)
+            model = _own_class(Path(root), file, name.rpartition(":")[2])(setting)
             _try_out(model)
     _check_variables(model, name)
     return model
 
 
-def _own_class(path: Path, file: str, class_name: str) -> type[Model]:
-    # Run, not imported: an edit then always counts, and no bytecode lands in the user's folder.
-    names = runpy.run_path(str(path))
+def check_options(settings: FitSettings) -> None:
+    """Refuse an option of a built-in model that is out of its range. This needs no data."""
+    schema = _built_in_class(settings.model).Options
+    # `chain` takes its size under either key.
+    given = settings.constants | settings.options
+    schema.parse({key: value for key, value in given.items() if key in schema.model_fields}, "options")
+
+
+def _built_in_class(name: str) -> type[Model]:
+    module, class_name = BUILT_IN[name].split(":")
+    return getattr(import_module(f"mdreduce.models.{module}"), class_name)
+
+
+def _own_class(root: Path, file: str, class_name: str) -> type[Model]:
+    names = run_user_file(root / file, root)
     models = {
         key: value
         for key, value in names.items()
@@ -82,10 +94,11 @@ def _blamed_on(path: Path, file: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
+        line = lines[-1] if lines else None
+        if isinstance(error, SyntaxError) and Path(error.filename or "") == path.absolute():
+            line = error.lineno
         remedy = "Correct the model."
         if isinstance(error, jax.errors.JAXTypeError):
             remedy = "Use jax.numpy in place of numpy or math, and jnp.where in place of if."

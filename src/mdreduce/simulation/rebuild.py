@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.fit import FitSettings
 from mdreduce.core import units
 from mdreduce.core.errors import InputError, suggest
 from mdreduce.core.results import Fit
 from mdreduce.ensemble.traces import unstack
 from mdreduce.inference.objective import Table
-from mdreduce.models.catalogue import own_model_file
 from mdreduce.models.load import load_model
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model, Values

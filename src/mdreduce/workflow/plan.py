@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.study import Study
 from mdreduce.core.errors import InputError
 from mdreduce.ensemble.discovery import find_runs
-from mdreduce.models.catalogue import own_model_file
 from mdreduce.workflow.tasks import Task, code_hash, content_hash
 
 # A batch takes several times as long to read as its process takes to start.

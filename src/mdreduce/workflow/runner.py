@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from mdreduce.config.catalogue import own_model_file
 from mdreduce.core.errors import InputError
 from mdreduce.core.garbage import seldom_collected
-from mdreduce.models.catalogue import own_model_file
 from mdreduce.workflow import jobs
 from mdreduce.workflow.layout import STATE
 from mdreduce.workflow.locks import hold
