@@ -26,6 +26,7 @@ from mdreduce.models.influence import influence
 from mdreduce.models.load import load_model
 from mdreduce.models.networks import NeuralModel
 from mdreduce.models.protocol import Model
+from mdreduce.screening.copies import drop_copies_between
 from mdreduce.screening.verdicts import screen
 from mdreduce.validation.predict import Predictor
 from mdreduce.validation.validate import validate
@@ -70,6 +71,7 @@ def fit(
         if screening is None
         else _by_name(screening, pd.DataFrame, list(ensembles))
     )
+    verdicts, copies = drop_copies_between(ensembles, verdicts)
     selection = select(ensembles, verdicts, settings)
     model = load_model(settings.model, selection.setting, root)
     file = own_model_file(settings.model)
@@ -81,7 +83,7 @@ def fit(
     else:
         result = _fit_parameters(model, selection, settings, len(ensembles), seed)
 
-    warnings = list(result.metrics["warnings"])
+    warnings = [*result.metrics["warnings"], *copies]
     if selection.too_short:
         warnings.append(
             f"These runs have too few rows to fit, and are left out: {', '.join(selection.too_short)}."

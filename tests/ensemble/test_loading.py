@@ -139,7 +139,7 @@ def test_an_unreadable_or_missing_file_drops_only_its_run(bar):
 
 def test_a_run_that_stopped_while_equilibrating_is_dropped(bar):
     lammps_log(bar / "b/log", lammps_block(range(0, 1001, 500)))
-    verdicts = screen(load_ensemble("{run}/log", {"energy": "v_wave"}, root=bar))
+    verdicts = screen(load_ensemble("{run}/log", {"energy": "v_wave"}, root=bar), skip="copy")
     assert verdicts.status.tolist() == ["keep", "drop", "keep"]
 
 

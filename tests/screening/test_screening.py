@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -18,9 +19,11 @@ def runs(count, seed=0, **keys):
 
 
 def statuses(traces, **keys):
+    """Screening refuses an ensemble with no run left. Any other error fails the test."""
     try:
         return screen(traces, **keys).status.tolist()
-    except InputError:
+    except InputError as error:
+        assert str(error).startswith("No run is left after screening.")
         return ["drop"] * traces.sizes["run"]
 
 
@@ -114,12 +117,14 @@ def test_forced_verdicts_apply_after_a_trip_through_csv(tmp_path):
 def test_any_numbers_get_a_verdict_and_what_is_kept_is_finite(values):
     names = ["energy", "temperature", "kinetic_energy", "total_energy"]
     traces = as_traces([dict(zip(names, run, strict=True)) for run in values])
-    try:
-        verdicts = screen(traces)
-    except InputError:
-        return
-    for run, verdict in zip(values, verdicts.itertuples(), strict=True):
-        assert verdict.status == "drop" or not np.isinf(run[:, : int(verdict.end) + 1]).any()
+    # A run that is kept by force keeps the ensemble alive, so that every other verdict can be checked.
+    spare = as_traces([dict.fromkeys(names, np.ones(values.shape[-1]))]).assign_coords(run=["spare"])
+    verdicts = screen(xr.concat([traces, spare], "run"), keep="spare")
+    for run, verdict in zip(values, verdicts[:-1].itertuples(), strict=True):
+        assert verdict.status == "keep" or verdict.reason
+        if verdict.status != "drop":
+            assert 0 <= verdict.start <= verdict.end < run.shape[1]
+            assert not np.isinf(run[:, int(verdict.start) : int(verdict.end) + 1]).any()
 
 
 def test_the_energies_of_one_damped_particle_are_no_fault():
@@ -128,7 +133,7 @@ def test_the_energies_of_one_damped_particle_are_no_fault():
     kinetic = total * np.cos(200 * time) ** 2
     run = {"kinetic_energy": kinetic, "potential_energy": total - kinetic, "total_energy": total}
     ensemble = [{name: scale * values for name, values in run.items()} for scale in (1, 1, 1, 1, 20)]
-    assert statuses(as_traces(ensemble)) == ["keep"] * 5
+    assert statuses(as_traces(ensemble), skip="copy") == ["keep"] * 5
     assert statuses(as_traces([run])) == ["keep"]
 
 

@@ -98,7 +98,8 @@ class ScreenSettings(Section):
     trim: dict[str, Span] = {}
     """Runs to cut to `[start, end]`."""
     skip: Annotated[
-        list[Literal["blow_up", "conservation", "phase", "outlier", "preparation"]], BeforeValidator(as_list)
+        list[Literal["blow_up", "conservation", "phase", "outlier", "preparation", "wild_start", "copy"]],
+        BeforeValidator(as_list),
     ] = []
     """Checks to leave out, for an experiment that is meant to do what they look for."""
 

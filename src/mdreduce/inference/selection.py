@@ -15,6 +15,7 @@ from mdreduce.core.units import thermal_energy_factor
 from mdreduce.ensemble import apply_screening
 from mdreduce.ensemble.traces import Run, in_common_units, unstack
 from mdreduce.models.setting import Setting, Trace
+from mdreduce.screening.copies import is_copy
 
 FEWEST_ROWS = 4
 
@@ -37,7 +38,7 @@ def select(
         _check_variables(name, traces, settings)
         own_kept, own_faulty = unstack(traces), []
         if name in verdicts:
-            flagged = set(verdicts[name].query("status != 'keep'")["run"])
+            flagged = set(verdicts[name][~is_copy(verdicts[name])].query("status != 'keep'")["run"])
             own_faulty = [run for run in own_kept if run.name in flagged]
             own_kept = unstack(apply_screening(traces, verdicts[name]))
         for run in (*own_kept, *own_faulty):

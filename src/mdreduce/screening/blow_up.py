@@ -1,11 +1,11 @@
-"""Runs that blow up. Every threshold is a ratio, so units and size do not matter."""
+"""Runs that blow up."""
 
 import numpy as np
 
-from mdreduce.screening.evidence import FEWEST_ROWS, HEAT, Evidence, Fault, Series, departure, median
-
-# How far a variable must go, in multiples of its recent range, to count as a blow-up.
-RUNAWAY, BURST, LAST_ROW, BEYOND_DOUBT = 10, 30, 100, 1000
+from mdreduce.screening import thresholds
+from mdreduce.screening.evidence import HEAT, Evidence, Fault, Series, departure
+from mdreduce.screening.statistics import median
+from mdreduce.screening.thresholds import FEWEST_ROWS
 
 
 def blow_up(evidence: Evidence) -> list[Fault]:
@@ -19,8 +19,9 @@ def _blow_up(series: Series, evidence: Evidence) -> Fault | None:
     away = np.abs(values - values[0])
     peak = int(away.argmax())
     opening = np.ptp(values[: max(len(values) // 4, FEWEST_ROWS)])
-    # Most series never get far beyond their opening, which spares the search.
-    if peak < FEWEST_ROWS or away[peak] <= min(1.5 * opening, LAST_ROW * np.ptp(values[:FEWEST_ROWS])):
+    # Most series never get far beyond the range of their opening, and need no search.
+    usual = min(thresholds.BEYOND_OPENING * opening, thresholds.JUMP * np.ptp(values[:FEWEST_ROWS]))
+    if peak < FEWEST_ROWS or away[peak] <= usual:
         return None
     if series.role not in ("", *HEAT) and not _outgrows_kinetic(series, peak, evidence):
         return None
@@ -34,7 +35,8 @@ def _blow_up(series: Series, evidence: Evidence) -> Fault | None:
         return None
     onset, margin = departure(series, calm)
     # Heating shows later in one degree of freedom than in a sum over all of them.
-    margin *= 1 if series.role else 2
+    if not series.role:
+        margin *= 2
     history = values[calm // 2 : calm]
     reason = (
         f"blows up after {evidence.at(onset)}: {series.name} goes from {median(history):.3g} to "
@@ -42,14 +44,14 @@ def _blow_up(series: Series, evidence: Evidence) -> Fault | None:
     )
     # A kick lifts a conserved energy by any multiple of its narrow range, and then it is constant again.
     after = values[series.time > onset + margin]
-    settles = len(after) >= FEWEST_ROWS and np.ptp(after) < 0.05 * abs(values[peak] - history[0])
+    settles = len(after) >= FEWEST_ROWS and np.ptp(after) < thresholds.KICK * abs(values[peak] - history[0])
     is_kick = settles and series.role in ("total_energy", "conserved_energy")
-    return Fault("blow_up", series.name, reason, onset, margin, is_kick or ratios[calm] < LAST_ROW)
+    return Fault("blow_up", series.name, reason, onset, margin, is_kick or ratios[calm] < thresholds.JUMP)
 
 
 def _is_calm(history: np.ndarray) -> bool:
     opening = history[: 2 * len(history) // 3]
-    return bool(np.ptp(history) <= 1.3 * np.ptp(opening))
+    return bool(np.ptp(history) <= thresholds.CALM * np.ptp(opening))
 
 
 def _outgrows_kinetic(series: Series, peak: int, evidence: Evidence) -> bool:
@@ -57,7 +59,7 @@ def _outgrows_kinetic(series: Series, peak: int, evidence: Evidence) -> bool:
     change = abs(series.values[peak] - series.values[0])
     if evidence.kinetic:
         return bool(change > median(evidence.kinetic.values[:FEWEST_ROWS]))
-    return bool(change > 0.1 * abs(series.values[0]))
+    return bool(change > thresholds.ENERGY_SHARE * abs(series.values[0]))
 
 
 def _ratios(values: np.ndarray, peak: int) -> dict[int, float]:
@@ -66,12 +68,14 @@ def _ratios(values: np.ndarray, peak: int) -> dict[int, float]:
     ratios = {}
     for calm in np.unique([*lengths, *(peak + 1 - lengths), *np.linspace(0, peak, 20).astype(int)]):
         history = values[calm // 2 : calm]
-        if calm < FEWEST_ROWS or abs(values[peak] - history[0]) <= 1.5 * np.ptp(values[:calm]):
+        if calm < FEWEST_ROWS:
+            continue
+        if abs(values[peak] - history[0]) <= thresholds.BEYOND_OPENING * np.ptp(values[:calm]):
             continue
         band = np.ptp(history) or abs(history[0])
         ratio = abs(values[peak] - history.mean()) / band if band else 0
         # A few early rows say little about the range that a healthy run will cover.
-        if ratio >= (RUNAWAY if calm >= len(values) // 4 else BEYOND_DOUBT):
+        if ratio >= (thresholds.RUNAWAY if calm >= len(values) // 4 else thresholds.BEYOND_DOUBT):
             ratios[int(calm)] = float(ratio)
     return ratios
 
@@ -82,31 +86,39 @@ def _is_blow_up(series: Series, calm: int, peak: int, ratio: float) -> bool:
     steps, centre = np.abs(np.diff(history)), median(history)
     size = abs(values[peak] - centre)
     jumps = np.abs(np.diff(values[calm - 1 :]))
-    if ratio >= BEYOND_DOUBT and jumps.max() > 0.25 * size:
+    if ratio >= thresholds.BEYOND_DOUBT and jumps.max() > thresholds.SUDDEN_SHARE * size:
         return True
-    if calm < peak / 4 and jumps.max() < LAST_ROW * np.ptp(history):
+    # A long, gradual rise from a short calm stretch is diffusion or a slow swing.
+    if calm < peak / 4 and jumps.max() < thresholds.JUMP * np.ptp(history):
         return False
-    # The smoother a history is, the less its range means.
-    sides = np.sign(history - centre)
-    crossings = np.count_nonzero(np.diff(sides[sides != 0]))
-    if crossings < min(2 * np.sqrt(len(history)), 0.45 * len(history)) and ratio < BURST:
+    # The smoother a history is, the less its range means, so the further the peak must lie.
+    if _crosses_less(history, thresholds.SMOOTH * np.sqrt(len(history))) and ratio < thresholds.BURST:
         return False
-    if crossings < min(12, 0.35 * len(history)):
-        # Growth that was already speeding up is the signal itself.
-        half = len(steps) // 2
-        if ratio < LAST_ROW or median(steps[half:]) > (1.5 if crossings > 1 else 1) * median(steps[:half]):
-            return False
-    high = np.abs(values[calm:] - centre) > 0.2 * size
-    if np.count_nonzero(high) < 3:
-        return peak >= len(values) - 2 and ratio >= LAST_ROW
-    lasts = bool(high[-10:].any())
+    if _crosses_less(history, thresholds.NOISY_CROSSINGS) and (ratio < thresholds.JUMP or _speeds_up(steps)):
+        return False
+    high = np.abs(values[calm:] - centre) > thresholds.EXCURSION * size
+    if np.count_nonzero(high) < thresholds.SPIKE_ROWS:
+        return peak >= len(values) - 2 and ratio >= thresholds.JUMP
+    lasts = bool(high[-thresholds.LAST_ROWS :].any())
     if series.role in HEAT:
-        return bool(values[peak] > 1.5 * history.max()) and (lasts or ratio >= BURST)
+        return bool(values[peak] > thresholds.HOTTER * history.max()) and (lasts or ratio >= thresholds.BURST)
     # After a hop to another well the noise is as it was. In a blow-up it grows too.
-    wild = jumps[high]
-    latest = median(wild[-max(len(wild) // 3, 2) :])
-    slows_down = len(wild) < 20 and latest < 0.5 * jumps[: np.flatnonzero(high)[0] + 1].max()
-    return lasts and latest > 5 * median(steps) and not slows_down
+    during = jumps[high]
+    latest = median(during[-max(len(during) // 3, 2) :])
+    arriving = len(during) < thresholds.HOP_ROWS and latest < jumps[: np.argmax(high) + 1].max() / 2
+    return lasts and latest > thresholds.GROWING_NOISE * median(steps) and not arriving
+
+
+def _crosses_less(history: np.ndarray, count: float) -> bool:
+    """Whether the history crosses its median fewer than `count` times, and less often than noise does."""
+    sides = np.sign(history - median(history))
+    crossings = np.count_nonzero(np.diff(sides[sides != 0]))
+    return crossings < min(count, thresholds.CROSSINGS_PER_ROW * len(history))
+
+
+def _speeds_up(steps: np.ndarray) -> bool:
+    """Growth that was already speeding up in the calm stretch is the signal itself."""
+    return median(steps[len(steps) // 2 :]) > median(steps[: len(steps) // 2])
 
 
 def heating(evidence: Evidence) -> list[Fault]:
@@ -116,7 +128,7 @@ def heating(evidence: Evidence) -> list[Fault]:
         return []
     calm = len(heat.values) // 2
     history, last = heat.values[calm // 2 : calm], median(heat.values[-3:])
-    if last <= history.max() + 0.5 * np.ptp(history):
+    if last <= history.max() + thresholds.HEATING * np.ptp(history):
         return []
     onset, margin = departure(heat, calm)
     reason = (

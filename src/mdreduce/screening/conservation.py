@@ -2,21 +2,10 @@
 
 import numpy as np
 
-from mdreduce.screening.blow_up import RUNAWAY
-from mdreduce.screening.evidence import (
-    BLOCKS,
-    FEWEST_ROWS,
-    Evidence,
-    Fault,
-    Series,
-    block_medians,
-    departure,
-    median,
-    without_spikes,
-)
-
-# Changes in the total energy that matter, as fractions of the kinetic energy.
-SUDDEN_LOSS, STEADY_DRIFT = 0.02, 0.05
+from mdreduce.screening import thresholds
+from mdreduce.screening.evidence import Evidence, Fault, Series, departure
+from mdreduce.screening.statistics import block_medians, median, without_spikes
+from mdreduce.screening.thresholds import BLOCKS, FEWEST_ROWS
 
 
 def conservation(evidence: Evidence) -> list[Fault]:
@@ -42,15 +31,15 @@ def _sudden_loss(energy: Series, evidence: Evidence) -> Fault | None:
     values = without_spikes(energy.values)[:-1]
     spread = np.maximum.accumulate(values) - np.minimum.accumulate(values)
     change = values[-1] - median(values[:FEWEST_ROWS])
-    if abs(change) < 0.3 * spread[-1] or not matters(change, SUDDEN_LOSS, evidence):
+    if not matters(change, thresholds.SUDDEN_LOSS, evidence):
         return None
     # Steady drift doubles the range when the time doubles, and a random walk does less.
     rows = np.arange(max(FEWEST_ROWS // 2 + 2, len(values) // 20), len(values))
-    band = np.maximum(spread[rows], 1e-6 * abs(values[0]))
+    band = np.maximum(spread[rows], thresholds.PRINTED * abs(values[0]))
     growth = spread[np.minimum(2 * rows, len(values) - 1)] / np.where(band > 0, band, np.inf)
-    if not growth.size or growth.max() < RUNAWAY:
+    if not growth.size or growth.max() < thresholds.RUNAWAY:
         return None
-    calm = int(rows[np.flatnonzero(growth >= 0.7 * growth.max())[-1]])
+    calm = int(rows[np.flatnonzero(growth >= thresholds.ONSET_GROWTH * growth.max())[-1]])
     # An energy that fluctuated as much as its parts was never conserved.
     if energy.role == "total_energy" and spread[calm] > 2 * (evidence.exchanged or np.inf):
         return None
@@ -59,7 +48,7 @@ def _sudden_loss(energy: Series, evidence: Evidence) -> Fault | None:
         f"stops conserving energy after {evidence.at(onset)}: {energy_change(change, energy, evidence)}, "
         f"having stayed within {energy.show(spread[calm])}"
     )
-    return Fault("conservation", energy.name, reason, onset, margin, could_be_meant=True)
+    return Fault("conservation", energy.name, reason, onset, margin, could_be_intended=True)
 
 
 def _steady_drift(energy: Series, evidence: Evidence) -> Fault | None:
@@ -69,22 +58,25 @@ def _steady_drift(energy: Series, evidence: Evidence) -> Fault | None:
         return None
     levels = block_medians(energy.values, BLOCKS)
     change = levels[-1] - levels[0]
-    if not matters(change, STEADY_DRIFT, evidence) or abs(change) < 3 * partner.noise:
+    if (
+        not matters(change, thresholds.STEADY_DRIFT, evidence)
+        or abs(change) < thresholds.ABOVE_NOISE * partner.noise
+    ):
         return None
-    if evidence.thermostatted is False and np.abs(np.diff(levels)).max() < 0.5 * abs(change):
+    if evidence.thermostatted is False and np.abs(np.diff(levels)).max() < thresholds.GRADUAL * abs(change):
         reason = (
             f"does not conserve energy: {energy_change(change, energy, evidence)}, although nothing in the "
             "input adds or removes any, so the timestep may be too large"
         )
         return Fault("conservation", energy.name, reason)
     # A thermostat makes the total energy rough or makes it wander, and what it adds or removes levels off.
-    rough = _roughness(energy) > 0.5 * _roughness(partner)
-    wanders = np.abs(np.diff(levels)).sum() > 1.2 * abs(change)
+    rough = _roughness(energy) > thresholds.ROUGH * _roughness(partner)
+    wanders = np.abs(np.diff(levels)).sum() > thresholds.WANDERING * abs(change)
     late_share = (levels[-1] - median(levels[BLOCKS // 2 - 1 : BLOCKS // 2 + 1])) / change
-    if rough or wanders or late_share < (0.42 if change > 0 else 0.47):
+    if rough or wanders or late_share < thresholds.LATE_SHARE:
         return None
     reason = f"does not conserve energy: {energy_change(change, energy, evidence)}, steadily from the start"
-    return Fault("conservation", energy.name, reason, could_be_meant=True)
+    return Fault("conservation", energy.name, reason, could_be_intended=True)
 
 
 def _roughness(series: Series) -> float:

@@ -1,5 +1,6 @@
 """What the screening checks look at, and what they report."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,12 +9,10 @@ import numpy as np
 
 from mdreduce.config.ensemble import ROLES
 from mdreduce.ensemble.traces import Run
+from mdreduce.screening import thresholds
+from mdreduce.screening.statistics import in_blocks, median
+from mdreduce.screening.thresholds import FEWEST_ROWS
 
-# The median absolute deviation of a normal distribution, in standard deviations.
-NORMAL_MAD = 0.6745
-FEWEST_ROWS = 16
-# A run is cut into this many blocks to follow its level.
-BLOCKS = 16
 HEAT = ("temperature", "kinetic_energy")
 
 
@@ -25,25 +24,37 @@ class Fault(NamedTuple):
     reason: str
     onset: float = -np.inf
     margin: float = 0.0
-    # Whether an experiment could do this on purpose, as it is taken to if all its runs do it together.
-    could_be_meant: bool = False
+    # An experiment could do this on purpose, so it is excused if nearly all runs do it at the same time.
+    could_be_intended: bool = False
+
+
+# Faults, each with the index of its run.
+Found = Iterator[tuple[int, Fault]]
 
 
 @dataclass(frozen=True)
 class Series:
-    """The finite values of one variable in one run."""
+    """The finite values of one variable in one run. A periodic one is unwrapped, so a wrap is no jump."""
 
     name: str
     role: str
     unit: str
     time: np.ndarray
     values: np.ndarray
+    periodic: bool = False
+
+    @classmethod
+    def of(cls, run: Run, name: str) -> "Series":
+        finite, attrs, period = np.isfinite(run.values[name]), run.attrs[name], run.periods.get(name)
+        values = np.unwrap(run.values[name][finite], period=period) if period else run.values[name][finite]
+        role = name if name in ROLES else attrs.get("role", "")
+        return cls(name, role, attrs.get("units", ""), run.time[finite], values, bool(period))
 
     def until(self, end: float) -> "Series":
         rows = np.searchsorted(self.time, end, side="right")
         if rows == len(self.time):
             return self
-        return Series(self.name, self.role, self.unit, self.time[:rows], self.values[:rows])
+        return replace(self, time=self.time[:rows], values=self.values[:rows])
 
     def show(self, value: float, digits: int = 3) -> str:
         return f"{value:.{digits}g} {self.unit}".strip()
@@ -70,11 +81,7 @@ class Evidence:
 
     @classmethod
     def of(cls, run: Run) -> "Evidence":
-        series = []
-        for name, values in run.values.items():
-            finite, attrs = np.isfinite(values), run.attrs[name]
-            role = name if name in ROLES else attrs.get("role", "")
-            series.append(Series(name, role, attrs.get("units", ""), run.time[finite], values[finite]))
+        series = [Series.of(run, name) for name in run.values]
         thermostatted = {1: True, 0: False}.get(run.records.get("thermostatted", -1))
         return cls(series, run.attrs["time"]["units"], thermostatted).until(np.inf)
 
@@ -85,6 +92,9 @@ class Evidence:
     def first(self, *roles: str) -> Series | None:
         return next((series for role in roles for series in self.series if series.role == role), None)
 
+    def named(self, name: str) -> Series | None:
+        return next((series for series in self.series if series.name == name), None)
+
     @property
     def heat(self) -> Series | None:
         """The temperature, or the kinetic energy, which is proportional to it."""
@@ -94,7 +104,8 @@ class Evidence:
     @property
     def studied(self) -> Series | None:
         """The user's `energy`, unless it is one of the whole system's."""
-        return next((series for series in self.series if series.name == "energy" and not series.role), None)
+        found = self.named("energy")
+        return found if found and not found.role else None
 
     @cached_property
     def kinetic(self) -> Series | None:
@@ -102,9 +113,7 @@ class Evidence:
         total, potential = self.first("total_energy"), self.first("potential_energy")
         found = self.first("kinetic_energy")
         if not found and total and potential and np.array_equal(total.time, potential.time):
-            found = Series(
-                total.name, "kinetic_energy", total.unit, total.time, total.values - potential.values
-            )
+            found = replace(total, role="kinetic_energy", values=total.values - potential.values)
         return found if found and found.level > 0 else None
 
     @cached_property
@@ -120,56 +129,43 @@ class Evidence:
         if self.thermostatted or not total:
             return False if self.thermostatted else None
         if self.exchanged is not None:
-            return total.noise < 0.3 * self.exchanged
-        # The kinetic energy is seldom under a hundredth of the total, and fluctuates as the temperature does.
-        heat = self.heat
-        return total.noise < 0.01 * abs(total.level) * heat.noise / heat.level if heat else None
+            return total.noise < thresholds.ISOLATED * self.exchanged
+        if not (heat := self.heat):
+            return None
+        # The kinetic energy fluctuates by the same share as the temperature.
+        return total.noise < thresholds.KINETIC_SHARE * abs(total.level) * heat.noise / heat.level
 
     @property
     def few_particles(self) -> bool:
         """Whether the kinetic energy is that of a few degrees of freedom, which have no phases."""
         heat = self.heat or self.kinetic
-        return heat is not None and heat.noise > 0.3 * heat.level
+        return heat is not None and heat.noise > thresholds.FEW_PARTICLES * heat.level
 
     def at(self, time: float) -> str:
         return moment(time, self.time_unit)
+
+
+def own_variables(run: Run) -> list[str]:
+    """The variables that the user asked for, without the temperature and energies that came with them."""
+    return [name for name in run.values if name not in ROLES] or list(run.values)
+
+
+def having(
+    runs: dict[int, Evidence], pick: Callable[[Evidence], Series | None], rows: int = 0
+) -> dict[int, Series]:
+    """One series of each run that has it with so many rows, or nothing if too few runs do to compare."""
+    found = {run: series for run, one in runs.items() if (series := pick(one)) and len(series.values) >= rows}
+    return found if len(found) >= thresholds.FEWEST_RUNS else {}
 
 
 def moment(time: float, unit: str) -> str:
     return f"t = {time:.6g} {unit}".strip()
 
 
-def digits_to_part(one: float, other: float) -> int:
+def digits_to_tell_apart(one: float, other: float) -> int:
     """Significant digits that show how two unequal numbers differ, with no exponent below a million."""
     size = max(abs(one), abs(other))
     return max(3 + int(np.log10(size / abs(one - other))), int(np.log10(size)) + 1 if size < 1e6 else 0, 3)
-
-
-def median(values: np.ndarray) -> float:
-    """np.median, without its overhead, which dominates on short arrays."""
-    ordered = np.sort(values)
-    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2)
-
-
-def robust_sd(values: np.ndarray) -> float:
-    return median(np.abs(values - median(values))) / NORMAL_MAD
-
-
-def in_blocks(values: np.ndarray, count: int) -> np.ndarray:
-    """Shape (count, rows // count). Rows left over are taken off the start."""
-    return values[len(values) % count :].reshape(count, -1)
-
-
-def block_medians(values: np.ndarray, count: int) -> np.ndarray:
-    blocks = np.sort(in_blocks(values, count), axis=1)
-    return blocks[:, blocks.shape[1] // 2]
-
-
-def without_spikes(values: np.ndarray) -> np.ndarray:
-    """The median of each three rows. The two ends stay as they are."""
-    before, here, after = values[:-2], values[1:-1], values[2:]
-    middle = np.maximum(np.minimum(before, here), np.minimum(np.maximum(before, here), after))
-    return np.concatenate([values[:1], middle, values[-1:]])
 
 
 def departure(series: Series, calm_until: int) -> tuple[float, float]:
@@ -181,10 +177,11 @@ def departure(series: Series, calm_until: int) -> tuple[float, float]:
     offset, band = values - median(history), np.ptp(history)
     away = np.abs(offset[calm_until:])
     outside = calm_until + np.flatnonzero(away >= min(band, away.max() / 2))
-    far = calm_until + int(np.argmax(away >= min(5 * band, away.max() / 2)))
-    # Strays that came well before are not part of it.
-    gaps = np.flatnonzero(np.diff(outside[outside <= far]) > len(history) / 10)
+    far = calm_until + int(np.argmax(away >= min(thresholds.FAR_OUT * band, away.max() / 2)))
+    # Outlying rows that came well before the departure are not part of it.
+    gaps = np.flatnonzero(np.diff(outside[outside <= far]) > thresholds.STRAY_GAP * len(history))
     left = int(outside[gaps[-1] + 1 if gaps.size else 0])
+    # The onset is the last crossing of the median, but no earlier than the growth could have begun.
     crossings = np.flatnonzero(offset[calm_until // 2 : left] * np.sign(offset[left]) <= 0)
     onset = calm_until // 2 + int(crossings[-1]) if crossings.size else left - 1
     onset = max(onset, left - 2 * (far - left) - 2)

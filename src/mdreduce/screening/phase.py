@@ -2,22 +2,10 @@
 
 import numpy as np
 
-from mdreduce.screening.evidence import (
-    BLOCKS,
-    HEAT,
-    Evidence,
-    Fault,
-    Series,
-    block_medians,
-    digits_to_part,
-    in_blocks,
-    median,
-)
-
-# Steps that mark a change of phase: in the temperature, and in the potential over the kinetic energy.
-TEMPERATURE_STEP, LATENT_HEAT = 0.04, 0.15
-SLOW_SHIFT = 0.15
-PLATEAU = 3  # blocks
+from mdreduce.screening import thresholds
+from mdreduce.screening.evidence import HEAT, Evidence, Fault, Series, digits_to_tell_apart
+from mdreduce.screening.statistics import block_medians, in_blocks, median
+from mdreduce.screening.thresholds import BLOCKS, PLATEAU
 
 
 def phase(evidence: Evidence) -> list[Fault]:
@@ -25,20 +13,32 @@ def phase(evidence: Evidence) -> list[Fault]:
     heat, kinetic, potential = evidence.heat, evidence.kinetic, evidence.first("potential_energy")
     if evidence.few_particles:
         return []
+    in_heat, in_potential, without_kinetic = thresholds.STEP_SIGMAS
     # Under a thermostat only the potential energy can show it.
-    if heat and evidence.isolated is not False and (step := _step(heat, TEMPERATURE_STEP * heat.level, 3)):
-        return [_stepped(heat, step, evidence)]
-    if not potential or (heat and np.ptp(block_medians(heat.values, 8)) > 0.1 * heat.level + 2 * heat.noise):
+    if heat and evidence.isolated is not False:
+        step = _step(heat, thresholds.TEMPERATURE_STEP * heat.level, in_heat)
+        if step:
+            return [_stepped(heat, step, evidence)]
+    if not potential or (heat and not _is_steady(heat)):
         return []
-    step = _step(potential, LATENT_HEAT * kinetic.level, 4) if kinetic else _step(potential, 0, 6)
+    if kinetic:
+        step = _step(potential, thresholds.LATENT_HEAT * kinetic.level, in_potential)
+    else:
+        step = _step(potential, 0, without_kinetic)
     return [_stepped(potential, step, evidence)] if step else []
+
+
+def _is_steady(heat: Series) -> bool:
+    return (
+        np.ptp(block_medians(heat.values, 8)) <= thresholds.STEADY_TEMPERATURE * heat.level + 2 * heat.noise
+    )
 
 
 def _stepped(series: Series, step: tuple[float, float, float], evidence: Evidence) -> Fault:
     onset, before, after = step
-    digits = digits_to_part(before, after)
+    digits = digits_to_tell_apart(before, after)
     what = "melts or disorders" if (after < before) == (series.role in HEAT) else "crystallises or orders"
-    # Damage done in the first swings is hidden by them, and what shows is only its healing.
+    # The first swings hide the damage that they do, so the step that shows is only the later healing.
     if drive := _violent_start(evidence):
         what = f"is driven hard enough to disorder: {drive}, and the structure still changes"
     reason = (
@@ -47,20 +47,25 @@ def _stepped(series: Series, step: tuple[float, float, float], evidence: Evidenc
     )
     start, span = series.time[0], series.time[-1] - series.time[0]
     # After an early change there is no telling which state was meant, so nothing is kept.
-    margin = span / BLOCKS if onset - start >= 0.4 * span else np.inf
-    return Fault("phase", series.name, reason, onset, margin, could_be_meant=True)
+    margin = span / BLOCKS if onset - start >= thresholds.EARLY_CHANGE * span else np.inf
+    return Fault("phase", series.name, reason, onset, margin, could_be_intended=True)
 
 
 def _violent_start(evidence: Evidence) -> str:
     """Words for a wave that starts with as much energy as the heat and then loses it; else ""."""
     wave, kinetic = evidence.studied, evidence.kinetic
-    if not wave or not kinetic or wave.unit != kinetic.unit or wave.level > 0.1 * kinetic.level:
+    if (
+        not wave
+        or not kinetic
+        or wave.unit != kinetic.unit
+        or wave.level > thresholds.SPENT_WAVE * kinetic.level
+    ):
         return ""
     start = wave.values[: max(len(wave.values) // 10, 1)].max()
     share = start / kinetic.level
-    return f"{wave.name} starts at {wave.show(start, 4)} ({share:.0%} of the kinetic energy)" * bool(
-        share > 0.5
-    )
+    if share <= thresholds.VIOLENT_START:
+        return ""
+    return f"{wave.name} starts at {wave.show(start, 4)} ({share:.0%} of the kinetic energy)"
 
 
 def _step(series: Series, least: float, sigmas: float) -> tuple[float, float, float] | None:
@@ -75,7 +80,7 @@ def _step(series: Series, least: float, sigmas: float) -> tuple[float, float, fl
         for skipped in (0, 1):
             if found := _plateaus(values[:rows], levels, skipped, least, sigmas):
                 block, before, after = found
-                if 0.7 <= (final - before) / (after - before) <= 1.5:
+                if thresholds.LASTING[0] <= (final - before) / (after - before) <= thresholds.LASTING[1]:
                     return float(series.time[rows % BLOCKS + block * (rows // BLOCKS)]), before, after
         rows //= 2
     return None
@@ -90,24 +95,23 @@ def _plateaus(
     if size <= least:
         return None
     progress = (levels[skipped:] - before) / (after - before)
-    leaves = int(np.argmax(np.abs(progress) > 0.2))
-    arrives = len(progress) - int(np.argmax(np.abs(progress[::-1] - 1) > 0.2))
-    if leaves < PLATEAU or arrives > len(progress) - 2 or not -0.2 < progress.min() < progress.max() < 1.3:
+    leaves = int(np.argmax(np.abs(progress) > thresholds.ON_PLATEAU))
+    arrives = len(progress) - int(np.argmax(np.abs(progress[::-1] - 1) > thresholds.ON_PLATEAU))
+    overshoots = progress.min() <= -thresholds.ON_PLATEAU or progress.max() >= thresholds.LASTING[1]
+    if leaves < PLATEAU or arrives > len(progress) - 2 or overshoots:
         return None
     # A relaxation is steepest at its start, and a step is not.
-    if (levels[0] - before) / (after - before) < -0.15:
-        return None
     rise = progress[2:] - progress[:-2]
     jitter = median(np.abs(np.diff(progress, 2)))
-    if np.ptp(progress[:PLATEAU]) + jitter > 0.3 * rise.max():
+    if np.ptp(progress[:PLATEAU]) + jitter > thresholds.SHARPNESS * rise.max():
         return None
-    # On a plateau the noise is faster than the blocks. A slow swing or a random walk has no such stretch.
+    # The step must stand above the noise within blocks, and above the wander from block to block.
     scatter = in_blocks(values, BLOCKS)[skipped:].std(axis=1)
     noise = [median(scatter[:leaves]), median(scatter[arrives:])]
     wander = [np.std(progress[:PLATEAU]) * size, np.std(progress[-PLATEAU:]) * size]
-    if size < sigmas * np.hypot(noise, wander).max() or wander[0] > noise[0] or max(wander) > size / 12:
+    if size < sigmas * np.hypot(noise, wander).max() or max(wander) > thresholds.FLAT * size:
         return None
-    calm = np.flatnonzero(np.abs(progress[:leaves]) < 0.05)
+    calm = np.flatnonzero(np.abs(progress[:leaves]) < thresholds.BEFORE_ONSET)
     return skipped + int(calm[-1]), before, after
 
 
@@ -119,12 +123,12 @@ def slow_shift(evidence: Evidence) -> tuple[float, Fault | None]:
     levels = block_medians(heat.values, BLOCKS)
     before, after = median(levels[1:3]), median(levels[-PLATEAU:])
     shift = abs(after - before) / before if before > 0 else 0.0
-    if shift < SLOW_SHIFT or abs(after - before) < 6 * heat.noise:
+    if shift < thresholds.SLOW_SHIFT or abs(after - before) < thresholds.OUTLIER_SIGMAS * heat.noise:
         return shift, None
     # The energy under study may itself be what heats or cools the rest.
     if studied := evidence.studied:
         released = np.ptp(block_medians(studied.values, BLOCKS)[1:])
-        if not evidence.kinetic or released > 0.25 * shift * evidence.kinetic.level:
+        if not evidence.kinetic or released > thresholds.RELEASED * shift * evidence.kinetic.level:
             return shift, None
     reason = (
         f"{'crystallises or orders' if after > before else 'melts or disorders'}: at constant total energy, "

@@ -6,11 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mdreduce.ensemble.traces import Run
+from mdreduce.screening import thresholds
 from mdreduce.screening.evidence import Fault
-from mdreduce.screening.outliers import FEWEST_RUNS
-
-# A last stage that is a smaller part of the run is more likely a coda, or a fault, than the experiment.
-LEAST_SHARE = 0.25
 
 
 def experiment_starts(runs: list[Run]) -> list[float]:
@@ -19,7 +16,7 @@ def experiment_starts(runs: list[Run]) -> list[float]:
     long_enough = [
         stage
         for run, stage in zip(runs, stages, strict=True)
-        if run.time[0] < stage <= run.time[-1] - LEAST_SHARE * np.ptp(run.time)
+        if run.time[0] < stage <= run.time[-1] - thresholds.EXPERIMENT_SHARE * np.ptp(run.time)
     ]
     if 2 * len(long_enough) <= len(runs):
         return [-np.inf] * len(runs)
@@ -33,7 +30,7 @@ def from_time(run: Run, start: float) -> Run:
 
 def stopped_early(runs: list[Run]) -> dict[int, Fault]:
     """A run that stopped while it was equilibrating has that stage as its last block."""
-    if len(runs) < FEWEST_RUNS:
+    if len(runs) < thresholds.FEWEST_RUNS:
         return {}
     counts = [run.records.get("blocks", np.nan) for run in runs]
     usual = Counter(counts).most_common(1)[0][0]
@@ -42,5 +39,6 @@ def stopped_early(runs: list[Run]) -> dict[int, Fault]:
     return {
         index: Fault("stage", "", reason.format(count, usual))
         for index, (run, count) in enumerate(zip(runs, counts, strict=True))
-        if count < usual and not np.isclose(np.ptp(run.time), spans, rtol=0.01, atol=0).any()
+        if count < usual
+        and not np.isclose(np.ptp(run.time), spans, rtol=thresholds.SAME_LENGTH, atol=0).any()
     }

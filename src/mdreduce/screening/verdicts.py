@@ -14,23 +14,26 @@ from mdreduce.core.progress import Bar
 from mdreduce.core.units import convert
 from mdreduce.ensemble.discovery import wildcards
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, unstack
+from mdreduce.screening import thresholds
 from mdreduce.screening.blow_up import blow_up, heating
 from mdreduce.screening.conservation import conservation
-from mdreduce.screening.evidence import FEWEST_ROWS, Evidence, Fault, median, moment
+from mdreduce.screening.copies import copy_reason, find_copies
+from mdreduce.screening.evidence import Evidence, Fault, moment
 from mdreduce.screening.outliers import outliers
-from mdreduce.screening.phase import SLOW_SHIFT, phase, slow_shift
+from mdreduce.screening.phase import phase, slow_shift
 from mdreduce.screening.stages import experiment_starts, from_time, stopped_early
+from mdreduce.screening.statistics import median
+from mdreduce.screening.wild_start import wild_starts
 
 COLUMNS = ["run", "status", "reason", "start", "end", "variable"]
 OWN_CHECKS = {"blow_up": blow_up, "conservation": conservation, "phase": phase}
-# Fractions of a run: the least margin before a fault, and the least remainder worth keeping.
-LEAST_MARGIN, LEAST_REMAINDER = 0.02, 0.1
 REASONS_SHOWN = 5
+# A dropped run is compared with about this many sound ones, to say how it differs.
 PEERS_FOR_A_REASON = 30
 
 
 @dataclass
-class Case:
+class Screened:
     """One run, with what has been found against it."""
 
     run: Run
@@ -39,7 +42,9 @@ class Case:
     usual_span: float = 0.0
     note: str = ""
     # Why its first rows were cut off, if they were.
-    preparation: str = ""
+    late_start: str = ""
+    # The variable that shows why, if one does.
+    start_variable: str = ""
 
     @property
     def end(self) -> float:
@@ -48,22 +53,21 @@ class Case:
         if not len(time):
             return -np.inf
         span = time[-1] - time[0]
-        least = max(LEAST_MARGIN * span, 2 * span / len(time))
+        least = max(thresholds.LEAST_MARGIN * span, 2 * span / len(time))
         limit = min((fault.onset - max(fault.margin, least) for fault in self.faults), default=np.inf)
         rows = int(np.searchsorted(time, limit))
-        enough = rows >= FEWEST_ROWS and time[rows - 1] - time[0] >= LEAST_REMAINDER * max(
-            span, self.usual_span
-        )
+        shortest = thresholds.LEAST_REMAINDER * max(span, self.usual_span)
+        enough = rows >= thresholds.FEWEST_ROWS and time[rows - 1] - time[0] >= shortest
         return float(time[rows - 1]) if enough or rows == len(time) else -np.inf
 
     def verdict(self) -> list[Any]:
         name, time, end = self.run.name, self.run.time, self.end
         if len(time) and end == time[-1]:
-            if not self.preparation:
+            if not self.late_start:
                 return [name, "keep", self.note, time[0], end, ""]
-            reason = "; ".join(filter(None, [self.preparation, self.note]))
-            return [name, "trim", reason, time[0], end, next(iter(self.run.values))]
-        # Several variables show one fault; and a fault that condemns the whole run comes first.
+            reason = "; ".join(filter(None, [self.late_start, self.note]))
+            return [name, "trim", reason, time[0], end, self.start_variable or next(iter(self.run.values))]
+        # Each check gives one reason, though several variables show it. Faults of the whole run come first.
         ordered = sorted(self.faults, key=lambda fault: fault.onset - fault.margin > -np.inf)
         by_check = {fault.check: fault for fault in ordered[::-1]}
         if "blow_up" in by_check and by_check.get("conservation", ordered[0]).onset > -np.inf:
@@ -77,7 +81,7 @@ class Case:
             if all(fault.onset - fault.margin > -np.inf for fault in self.faults):
                 reason += "; too little comes before that to keep"
             return [name, "drop", reason, np.nan, np.nan, variable]
-        return [name, "trim", "; ".join(filter(None, [reason, self.preparation])), time[0], end, variable]
+        return [name, "trim", "; ".join(filter(None, [reason, self.late_start])), time[0], end, variable]
 
 
 def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
@@ -88,15 +92,21 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
     """
     settings = ScreenSettings.parse(keys, "screen")
     runs = unstack(traces)
-    cases = [Case(run, _recorded_faults(run)) for run in runs]
+    cases = [Screened(run, _recorded_faults(run)) for run in runs]
     forced = _forced_verdicts(runs, settings)
-    open_cases = [case for case in cases if case.run.values and case.run.name not in forced]
-    if "preparation" not in settings.skip:
-        _cut_preparation(open_cases)
-    usual_span = median(np.array([np.ptp(case.run.time) for case in cases if case.run.values] or [0.0]))
-    for case in cases:
-        case.usual_span = usual_span
+    # Copies go first, or they would narrow the scatter against which the other runs are judged.
+    copies = {} if "copy" in settings.skip else _copy_verdicts(runs, forced)
+    forced = copies | forced
+    counted = [case for case in cases if case.run.values and case.run.name not in copies]
+    open_cases = [case for case in counted if case.run.name not in forced]
     with np.errstate(all="ignore"):
+        if "preparation" not in settings.skip:
+            _cut_preparation(open_cases)
+        if "wild_start" not in settings.skip:
+            _cut_wild_starts(open_cases)
+        usual_span = median(np.array([np.ptp(case.run.time) for case in counted] or [0.0]))
+        for case in cases:
+            case.usual_span = usual_span
         _examine(open_cases, list(settings.skip))
     rows = [forced.get(case.run.name) or case.verdict() for case in cases]
     verdicts = pd.DataFrame(rows, columns=COLUMNS)
@@ -107,6 +117,17 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
             f"No run is left after screening.{''.join(reasons)}{more}\nIf the runs are as you meant them, "
             "list them under `screen: {keep: [...]}`, or load only the sound part with `window`."
         )
+    return verdicts
+
+
+def _copy_verdicts(runs: list[Run], forced: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    dropped = {name for name, status, *_ in forced.values() if status == "drop"}
+    # Of equal copies the first is kept, so a run that the config keeps goes first.
+    runs = sorted((run for run in runs if run.name not in dropped), key=lambda run: run.name not in forced)
+    verdicts = {}
+    for copy, original in find_copies(runs).items():
+        name, variable = runs[copy].name, next(iter(runs[copy].values))
+        verdicts[name] = [name, "drop", copy_reason(runs[original].name), np.nan, np.nan, variable]
     return verdicts
 
 
@@ -131,20 +152,20 @@ def _recorded_faults(run: Run) -> list[Fault]:
     return faults
 
 
-def _examine(cases: list[Case], skip: list[str]) -> None:
+def _examine(cases: list[Screened], skip: list[str]) -> None:
     evidence = [Evidence.of(case.run) for case in cases]
     own_checks = [check for name, check in OWN_CHECKS.items() if name not in skip]
     progress = Bar(cases, "Screening", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
     for case, whole in zip(progress, evidence, strict=True):
         crashed = case.end < case.run.time[-1]
         for check in own_checks:
-            # Each check looks at what the last has left, and again if it cuts, so the remainder passes all.
+            # Each check sees what the earlier ones kept, and is repeated until that passes.
             part = whole if check is own_checks[0] else whole.until(case.end)
             while found := check(part):
                 case.faults += found
                 part = whole.until(case.end)
         if crashed:
-            case.faults = [fault._replace(could_be_meant=False) for fault in case.faults]
+            case.faults = [fault._replace(could_be_intended=False) for fault in case.faults]
             case.faults += heating(whole.until(case.end)) if "blow_up" not in skip else []
     _excuse_shared_events(cases)
 
@@ -155,7 +176,7 @@ def _examine(cases: list[Case], skip: list[str]) -> None:
         shifts = {index: slow_shift(part) for index, part in sound.items() if part.series}
         sizes = sorted(size for size, _ in shifts.values())
         # Where most runs warm or cool, that is the relaxation under study.
-        if len(sizes) < 2 or sizes[(len(sizes) - 1) // 2] < SLOW_SHIFT / 5:
+        if len(sizes) < 2 or sizes[(len(sizes) - 1) // 2] < thresholds.USUAL_SHIFT:
             for index, (_, fault) in shifts.items():
                 cases[index].faults += [fault] if fault else []
     sound = {index: part for index, part in sound.items() if cases[index].end > -np.inf}
@@ -176,19 +197,26 @@ def _examine(cases: list[Case], skip: list[str]) -> None:
             cases[index].faults.append(fault)
 
 
-def _cut_preparation(cases: list[Case]) -> None:
+def _cut_preparation(cases: list[Screened]) -> None:
     for case, start in zip(cases, experiment_starts([case.run for case in cases]), strict=True):
         at = moment(start, case.run.attrs["time"]["units"])
         if start >= case.run.time[-1]:
             case.faults.append(Fault("stage", "", f"stopped in its preparation, which others end at {at}"))
         elif start > case.run.time[0]:
             case.run = from_time(case.run, start)
-            case.preparation = (
+            case.late_start = (
                 f"is being prepared until {at}, when the script disturbs the atoms or ends a thermostat"
             )
 
 
-def _excuse_shared_events(cases: list[Case]) -> None:
+def _cut_wild_starts(cases: list[Screened]) -> None:
+    for index, (start, variable, reason) in wild_starts([case.run for case in cases]).items():
+        case = cases[index]
+        case.run, case.start_variable = from_time(case.run, start), variable
+        case.late_start = "; ".join(filter(None, [case.late_start, reason]))
+
+
+def _excuse_shared_events(cases: list[Screened]) -> None:
     """Failures come at random. What nearly all runs do at one moment is in the input script."""
     for check in OWN_CHECKS:
         found = [[fault for fault in case.faults if fault.check == check] for case in cases]
@@ -196,23 +224,25 @@ def _excuse_shared_events(cases: list[Case]) -> None:
         if len(onsets) < 2:
             continue
         usual = np.sort(onsets)[len(onsets) // 2]
-        reach = 0.07 * cases[0].usual_span
+        reach = thresholds.SAME_MOMENT * cases[0].usual_span
         present = [index for index, case in enumerate(cases) if case.run.time[-1] > usual + reach]
         together = [
             index
             for index in present
             if any(
-                fault.could_be_meant and np.isclose(fault.onset, usual, rtol=0, atol=reach)
+                fault.could_be_intended and np.isclose(fault.onset, usual, rtol=0, atol=reach)
                 for fault in found[index]
             )
         ]
-        if len(together) >= max(2, 0.9 * len(present), 0.5 * len(cases)):
+        if len(together) >= max(2, thresholds.NEARLY_ALL * len(present), len(cases) / 2):
             for index in together:
-                meant = [
-                    fault for fault in found[index] if fault.could_be_meant and fault.onset <= usual + reach
+                intended = [
+                    fault
+                    for fault in found[index]
+                    if fault.could_be_intended and fault.onset <= usual + reach
                 ]
-                cases[index].faults = [fault for fault in cases[index].faults if fault not in meant]
-                cases[index].note = f"{meant[0].reason}; so do the other runs, so it is taken as intended"
+                cases[index].faults = [fault for fault in cases[index].faults if fault not in intended]
+                cases[index].note = f"{intended[0].reason}; so do the other runs, so it is taken as intended"
 
 
 def _forced_verdicts(runs: list[Run], settings: ScreenSettings) -> dict[str, list[Any]]:
