@@ -127,6 +127,17 @@ def make_fit(runs=5, rows=300, variable="energy", problems=(), rate=RATE):
     )
 
 
+def with_blanks(fit, *names):
+    """The fit with these quantities withheld, and with a direct estimate of the rate."""
+    for table in (fit.parameters, fit.runs):
+        table.loc[table["parameter"].isin(names), ["estimate", "sd", "lower", "upper"]] = np.nan
+    if not fit.metrics["problems"]:
+        fit.metrics["withheld"] = {name: f"The runs are too short to show {name}." for name in names}
+    direct = {"estimate": 0.0251, "lower": 0.0221, "upper": 0.0281, "method": "the envelope's slope"}
+    fit.metrics["direct"] = {"decay_rate": direct, "omega": dict.fromkeys(direct)}
+    return fit
+
+
 def with_one_figure(fit):
     """The fit without all that is drawn but its observed variable, for tests that need not wait."""
     description = fit.description | {"validated": []}

@@ -3,16 +3,16 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 from matplotlib.text import Text
-from report.studies import AWKWARD, make_fit, make_traces, with_one_figure
+from report.studies import AWKWARD, make_fit, make_traces, with_blanks, with_one_figure
 
 from mdreduce import InputError
 from mdreduce.report import check_style, draw_fit, draw_screening
@@ -34,7 +34,16 @@ def drawn(monkeypatch):
 
 
 def texts(figure):
-    return [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+    """The text that is drawn, which leaves out the labels of ticks beyond an axis's ends."""
+    beyond = [
+        tick.label1
+        for axis in figure.findobj(mpl.axis.Axis)
+        for tick in (*axis.get_major_ticks(), *axis.get_minor_ticks())
+        if not min(axis.get_view_interval()) <= tick.get_loc() <= max(axis.get_view_interval())
+    ]
+    return [
+        text for text in figure.findobj(Text) if text.get_visible() and text.get_text() and text not in beyond
+    ]
 
 
 def words(figure):
@@ -56,7 +65,7 @@ from mdreduce.report import draw_fit
 draw_fit(with_one_figure(make_fit()), sys.argv[1])
 assert "jax" not in sys.modules and "matplotlib.pyplot" not in sys.modules
 """
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "7"}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "7"}
     subprocess.run([sys.executable, "-c", script, tmp_path / "there"], env=environment, check=True)
     with mpl.rc_context({"lines.linewidth": 9, "font.size": 20, "savefig.bbox": "tight"}):
         before = dict(mpl.rcParams.copy())
@@ -123,11 +132,17 @@ def test_each_ensemble_and_the_held_out_runs_get_a_panel(drawn, tmp_path):
     "style", [[], [{"figure.figsize": (3.4, 3), "font.family": "serif"}], ["seaborn-v0_8-poster"]]
 )
 def test_names_stay_text_and_a_problem_is_on_every_figure(drawn, tmp_path, style):
-    fit = make_fit(AWKWARD, rows=40, variable="_$e/<b> $", problems=["The fit did not converge."])
-    draw_fit(replace(fit, description=fit.description | {"validated": []}), tmp_path, style)
+    fit = make_fit(AWKWARD, rows=40, variable="_$e/<b> $")
+    fit.description["validated"] = []
+    draw_fit(fit, tmp_path, style)
     assert set(AWKWARD) <= {text.get_text() for text in texts(drawn["runs"])}
     assert "_$e/<b> $ model" in words(drawn["spectrum"])
     assert all(path.is_file() for path in tmp_path.iterdir())
+    for figure in drawn.values():
+        assert_legible(figure)
+    drawn.clear()
+    draw_fit(replace(fit, metrics=fit.metrics | {"problems": ["The fit did not converge."]}), tmp_path, style)
+    assert len(drawn) == 2
     for figure in drawn.values():
         assert "Not a result. The fit did not converge." in words(figure)
         assert_legible(figure)
@@ -142,7 +157,7 @@ def test_a_parameter_that_needs_several_runs_is_not_shown_run_by_run(drawn, tmp_
 
 
 def test_a_fit_without_numbers_is_still_drawn(drawn, tmp_path):
-    fit = make_fit(3, rows=40, problems=["The fit did not converge."])
+    fit = make_fit(3, rows=40)
     fit.parameters.loc[:, ["lower", "upper"]] = [[np.nan, np.nan], [-np.inf, np.inf]]
     fit.runs.loc[:, ["lower", "upper"]] = [-np.inf, np.inf]
     fit.prediction["energy"][:] = np.nan
@@ -151,6 +166,47 @@ def test_a_fit_without_numbers_is_still_drawn(drawn, tmp_path):
     fit.curves["spectrum"]["md"][:] = 0
     draw_fit(fit, tmp_path)
     assert len(drawn) == 5
+    assert not [name for name, figure in drawn.items() if "nan" in words(figure).split()]
+
+
+def test_a_blank_quantity_is_named_and_not_drawn(drawn, tmp_path):
+    draw_fit(with_blanks(make_fit(rows=40), "decay_rate"), tmp_path)
+    for name in ("runs", "posterior"):
+        assert [axes.get_xlabel().split()[0] for axes in drawn[name].axes] == ["omega"]
+        assert "No result, so not shown: decay_rate." in words(drawn[name])
+
+
+def rotor(rows, start, half_width=30):
+    """A fit to an angle that turns three times, with the period from `start`, and its true mean."""
+    fit = with_one_figure(make_fit(1, rows, "phi"))
+    turning = 7.2 * fit.prediction.time.values[None]
+    noise = np.random.default_rng(0).normal(0, 10, turning.shape)
+    mean = (turning + 180) % 360 - 180
+    columns = {"": mean, "_lower": mean - half_width, "_upper": mean + half_width}
+    for suffix, values in (columns | {"_md": (turning + noise - start) % 360 + start}).items():
+        fit.prediction[f"phi{suffix}"] = ("run", "time"), values, {"period": 360.0}
+    return fit
+
+
+@pytest.mark.parametrize(("rows", "start"), [(100, -180), (300, 0), (30_000, -180)])
+def test_a_periodic_variable_is_drawn_within_its_period(drawn, tmp_path, rows, start):
+    draw_fit(rotor(rows, start), tmp_path)
+    axes = drawn["fit_phi"].axes[0]
+    assert axes.get_ylim() == (start, start + 360)
+    assert "R² = 0.99" in words(drawn["fit_phi"])
+    assert all(np.nanmax(np.abs(np.diff(line.get_ydata()))) < 180 for line in axes.lines)
+    time, angle = np.random.default_rng(1).uniform([0, start], [150, start + 360], (2000, 2)).T
+    (band,) = axes.collections
+    covered = sum(path.contains_points(np.c_[time, angle]) for path in band.get_paths())
+    np.testing.assert_array_equal(covered, np.abs((angle - 7.2 * time + 180) % 360 - 180) < 30)
+
+
+def test_screening_draws_no_line_across_a_wrap(drawn, tmp_path):
+    traces, verdicts = make_traces(2)
+    traces["energy"] = (traces.energy % 4).assign_attrs(period=4.0)
+    draw_screening(traces[["energy"]], verdicts, tmp_path)
+    (lines,) = drawn["screening"].findobj(LineCollection)
+    assert all(np.nanmax(np.abs(np.diff(path.vertices[:, 1]))) <= 2 for path in lines.get_paths())
 
 
 @pytest.mark.parametrize(("runs", "rows"), [(1, 1_000_000), (1000, 200)])

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from report.studies import AWKWARD, make_fit, make_traces, with_one_figure
+from report.studies import AWKWARD, make_fit, make_traces, with_blanks, with_one_figure
 
 from mdreduce.core.storage import write_table
 from mdreduce.ensemble import save_traces
@@ -127,6 +127,46 @@ def test_a_study_without_fits_still_reports_its_screening(results, tmp_path):
     write_report(tmp_path, [ENSEMBLE], [], {})
     assert "The config asks for no fit." in visible(tmp_path)
     assert "6 runs: 5 trimmed, 1 dropped" in visible(tmp_path)
+
+
+def page_on(folder, **fits):
+    for name, fit in fits.items():
+        fit.save(folder / "fits" / name)
+    write_report(folder, [], list(fits), {})
+    assert not re.search(r"\b(nan|NaN|None|NA)\b", visible(folder))
+    return visible(folder)
+
+
+def test_a_direct_estimate_stands_beside_the_fit(tmp_path):
+    text = page_on(tmp_path, one=with_blanks(make_fit()))
+    assert "0.0231 to 0.0259 Without the model: 0.0251 (0.0221 to 0.0281) the envelope's slope" in text
+
+
+@pytest.mark.parametrize(
+    ("blank", "shown"), [("decay_rate", "omega 1.3820"), ("omega", "decay_rate = 0.0245")]
+)
+def test_a_blank_quantity_gives_its_reason_and_the_others_stand(tmp_path, blank, shown):
+    fit = with_blanks(make_fit(), blank)
+    fit.metrics["unscreened"] = {blank: {"estimate": 0.777, "lower": None, "upper": None}}
+    text = page_on(tmp_path, one=fit)
+    assert re.search(f"{blank}:? no result The runs are too short to show {blank}", text)
+    assert shown in text and "0.777" not in text
+
+
+def test_a_fit_that_is_no_result_is_not_ranked_though_it_scores_best(tmp_path):
+    stuck = with_blanks(make_fit(problems=[PROBLEM], rate=0.001), "decay_rate", "omega")
+    text = page_on(tmp_path, stuck=stuck, sound=make_fit())
+    assert f"{PROBLEM} Parameter Estimate 95% interval Unit Without the model decay_rate no result" in text
+    with (tmp_path / "comparison.csv").open(encoding="utf-8") as table:
+        rows = [(row["fit"], row["rank"], row["score"], row["verdict"]) for row in csv.DictReader(table)]
+    assert rows == [("sound", "1", "0.25", "has no rival"), ("stuck", "", "", "not a result")]
+
+
+def test_a_study_in_which_everything_failed_still_has_a_page(tmp_path):
+    write_report(tmp_path / "results", [], [], {"bar": "No run can be used."})
+    text = visible(tmp_path / "results")
+    assert "bar failed No run can be used. No fit gave a result." in text
+    assert "Screening" not in text and "No check raised" not in text
 
 
 def test_in_a_browser_names_are_text_and_every_figure_loads(results, tmp_path):

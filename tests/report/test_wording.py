@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mdreduce.report.paths import without_absolute_paths
-from mdreduce.report.ticks import linear_ticks, log_ticks
 from mdreduce.report.wording import interval, plus_minus, row_names, unit_text, with_symbols
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)
@@ -14,9 +13,7 @@ PLAIN = str.maketrans("−⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "--0123456789")
 
 
 def parsed(text):
-    mantissa, times, power = text.partition("×10")
-    if not times and text.startswith("10") and text[2:3] in set("⁻⁰¹²³⁴⁵⁶⁷⁸⁹"):
-        mantissa, power = "1", text[2:]
+    mantissa, _, power = text.partition("×10")
     return float(f"{mantissa}e{power or 0}".translate(PLAIN))
 
 
@@ -70,41 +67,6 @@ def test_long_names_stay_apart():
     short = row_names(names)
     assert len(set(short)) == 12
     assert max(map(len, short)) <= 28
-
-
-@quick
-@given(st.floats(-1e4, 1e4), st.floats(1e-4, 1e4), st.integers(-25, 25), st.integers(2, 8))
-def test_tick_labels_say_where_they_are(start, width, exponent, most):
-    low, high = start * 10.0**exponent, (start + width) * 10.0**exponent
-    ticks = linear_ticks(low, high, most)
-    shown = [parsed(label) * 10.0**ticks.exponent for label in ticks.labels]
-    assert len(shown) >= 2
-    assert shown == pytest.approx(ticks.places, rel=0, abs=1e-4 * (high - low))
-
-
-@quick
-@given(st.floats(-20, 20), st.floats(0.01, 30), st.integers(2, 8))
-def test_log_tick_labels_say_where_they_are(start, decades, most):
-    ticks = log_ticks(10.0**start, 10.0 ** (start + decades), most)
-    shown = [parsed(label) * 10.0**ticks.exponent for label in ticks.labels]
-    assert len(shown) >= 2
-    assert shown == pytest.approx(ticks.places, rel=1e-9, abs=0)
-
-
-@quick
-@given(st.floats(-8, 8), st.floats(0.3, 12))
-def test_a_log_axis_with_room_has_three_labels_or_more(start, decades):
-    assert 3 <= len(log_ticks(10.0**start, 10.0 ** (start + decades), 8).labels) <= 9
-
-
-def test_a_few_decades_are_labelled_plainly_and_subdivided():
-    ticks = log_ticks(0.9, 320, 6)
-    assert ticks.labels == ["1", "3", "10", "30", "100", "300"]
-    assert ticks.unlabelled[:4] == pytest.approx([0.9, 2, 4, 5])
-
-
-def test_an_axis_that_counts_has_no_halves():
-    assert linear_ticks(0.96, 3.04, 8, whole=True).labels == ["1", "2", "3"]
 
 
 def test_paths_lose_the_folders_of_the_machine(tmp_path):

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from mdreduce.core.curves import Axis
-from mdreduce.report.sheet import Sheet
+from mdreduce.report.layout import PanelGrid
 from mdreduce.report.style import grey
 from mdreduce.report.thinning import BINS, drawable, envelope, thinned
 
@@ -18,7 +18,7 @@ DASHES = ("-", "--", "-.", ":")
 MOST_ERROR_BARS = 60
 
 
-def curve_sheets(curves: Iterable[xr.Dataset]) -> Iterator[Sheet]:
+def curve_figures(curves: Iterable[xr.Dataset]) -> Iterator[PanelGrid]:
     figures: dict[str, list[xr.Dataset]] = {}
     for curve in curves:
         figures.setdefault(curve.attrs["figure"], []).append(curve)
@@ -27,17 +27,18 @@ def curve_sheets(curves: Iterable[xr.Dataset]) -> Iterator[Sheet]:
         captions = [
             f"{letter} {curve.attrs['caption']}" for letter, curve in zip(letters, panels, strict=True)
         ]
-        sheet = Sheet(name, " ".join(captions).strip(), len(panels))
-        for axes, curve, letter in zip(sheet.axes, panels, letters, strict=True):
+        grid = PanelGrid(name, " ".join(captions).strip(), len(panels))
+        for axes, curve, letter in zip(grid.axes, panels, letters, strict=True):
             x, y = (Axis(*(curve.attrs[f"{side}_{key}"] for key in Axis._fields)) for side in "xy")
             legend = _draw(axes, curve, x, y)
-            if np.array_equal(curve["x"], np.rint(curve["x"])):
-                sheet.counting.add(axes)
+            if x.scale == "linear" and np.array_equal(curve["x"], np.rint(curve["x"])):
+                axes.locator_params("x", integer=True)
             axes.annotate(
                 letter, (0, 1), (-8, 8), "axes fraction", "offset points", ha="right", weight="bold"
             )
-            sheet.label(axes, x, y, legend=legend)
-        yield sheet
+            grid.label(axes, x, y)
+            grid.panel_legend(axes, legend)
+        yield grid
 
 
 def _on_scale(values: xr.DataArray, axis: Axis) -> np.ndarray:

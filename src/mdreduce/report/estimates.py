@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from mdreduce.core.curves import Axis
 from mdreduce.core.results import Fit
-from mdreduce.report.sheet import Sheet
+from mdreduce.report.layout import PanelGrid
 from mdreduce.report.style import CONTRAST, MODEL, grey
 from mdreduce.report.thinning import drawable
 from mdreduce.report.wording import shortened
@@ -17,17 +17,23 @@ from mdreduce.report.wording import shortened
 MOST_NAMED_RUNS = 40
 MOST_RUN_PANELS = 3
 MOST_POSTERIORS = 6
-# One of N runs has an interval √N times as wide as all have, not so many times more than that.
+# One of N runs should have an interval √N times the pooled one. This much wider, it says nothing.
 LOOSE = 5
 
 
 def _by_interest(fit: Fit, names: Any) -> list[str]:
-    """Those of `names` that are reported: the headline first, then the table's order."""
-    ordered = dict.fromkeys([*fit.description["headline"], *fit.parameters["parameter"]])
-    return [name for name in ordered if name in set(names)]
+    """Those of `names` that are results: the headline first, then the table's order."""
+    results = fit.parameters.dropna(subset="estimate")["parameter"]
+    wanted = set(names) & set(results)
+    return [name for name in dict.fromkeys([*fit.description["headline"], *results]) if name in wanted]
 
 
-def run_sheets(fit: Fit) -> Iterator[Sheet]:
+def _blank_note(fit: Fit) -> str:
+    blank = fit.parameters[fit.parameters["estimate"].isna()]["parameter"]
+    return f"No result, so not shown: {shortened(', '.join(blank), 200)}. " if len(blank) else ""
+
+
+def run_figures(fit: Fit) -> Iterator[PanelGrid]:
     candidates = _by_interest(fit, fit.runs["parameter"])
     loose = [name for name in candidates if _needs_several_runs(fit, name)]
     names = [name for name in candidates if name not in loose][:MOST_RUN_PANELS]
@@ -38,12 +44,13 @@ def run_sheets(fit: Fit) -> Iterator[Sheet]:
     caption = "Each run fitted alone, with its own 95% interval, against the estimate from all runs."
     if not named:
         caption += " Each panel sorts the runs by their estimate."
-    sheet = Sheet("runs", caption, len(names), MOST_RUN_PANELS, max(1.15 * len(runs), 6) if named else 20)
+    grid = PanelGrid("runs", caption, len(names), MOST_RUN_PANELS, max(1.15 * len(runs), 6) if named else 20)
+    grid.note = _blank_note(fit)
     if left_out := [name for name in fit.description["headline"] if name in loose]:
-        sheet.note = f"Not shown, since one run alone does not determine it: {', '.join(left_out)}."
+        grid.note += f"Not shown, since one run alone does not determine it: {', '.join(left_out)}."
     several = named and len(fit.description["ensembles"]) > 1
     ensembles = np.array([run.partition("/")[0] for run in runs] if several else [])
-    for axes, name in zip(sheet.axes, names, strict=True):
+    for axes, name in zip(grid.axes, names, strict=True):
         for last in np.flatnonzero(ensembles[1:] != ensembles[:-1]):
             axes.axhline(last + 0.5, color=grey(0.3), linewidth=0.5)
         alone = fit.runs[fit.runs["parameter"] == name].set_index("run").reindex(runs)
@@ -51,18 +58,17 @@ def run_sheets(fit: Fit) -> Iterator[Sheet]:
         band = axes.axvspan(*_finite(pooled[["lower", "upper"]]), color=MODEL, alpha=0.25, linewidth=0)
         line = axes.axvline(pooled["estimate"], color=MODEL)
         points = forest(axes, alone if named else alone.sort_values("estimate"), grey(0.85))
-        sheet.legend = {"one run, with its 95% interval": points, "all runs, with 95% interval": (band, line)}
-        first = axes is sheet.axes[0]
-        sheet.label(
-            axes, Axis(name, pooled["unit"]), list(runs) if named else Axis("runs, sorted") if first else []
-        )
-        if not named:
+        grid.legend = {"one run, with its 95% interval": points, "all runs, with 95% interval": (band, line)}
+        if named:
+            grid.label(axes, Axis(name, pooled["unit"]), list(runs))
+        else:
+            grid.label(axes, Axis(name, pooled["unit"]), Axis("runs, sorted") if axes is grid.axes[0] else [])
             axes.set_ylim(-0.02 * len(runs), 1.02 * len(runs))
-    yield sheet
+    yield grid
 
 
 def _needs_several_runs(fit: Fit, name: str) -> bool:
-    """As a rate at zero amplitude does. One run's estimate is then anywhere along a ridge."""
+    """Whether one run alone leaves the parameter undetermined, as it does a rate at zero amplitude."""
     alone, pooled = fit.runs[fit.runs["parameter"] == name], fit[name]
     expected = np.sqrt(len(alone)) * (pooled["upper"] - pooled["lower"])
     return (alone["upper"] - alone["lower"]).median() > LOOSE * expected > 0
@@ -87,17 +93,19 @@ def forest(axes: Axes, table: pd.DataFrame, colour: Any) -> Any:
         axes.update_datalim([(end, 0) for end in ends[drawable(ends)]])
     axes.margins(x=0.06)
     left, right = axes.set_xlim(axes.get_xlim())
-    look = {"color": colour, "linewidth": 0.8} if few else {"color": grey(0.3), "linewidth": 0.4}
-    bars = axes.hlines(rows, lower.clip(left, right), upper.clip(left, right), zorder=0.9 + few, **look)
+    look = (
+        {"color": colour, "linewidth": 0.8} if few else {"color": grey(0.3), "linewidth": 0.4, "zorder": 0.9}
+    )
+    bars = axes.hlines(rows, lower.clip(left, right), upper.clip(left, right), **look)
     axes.set_ylim(len(table) - 0.4, -0.6)
     return bars, points
 
 
-def posterior_sheets(fit: Fit) -> Iterator[Sheet]:
+def posterior_figures(fit: Fit) -> Iterator[PanelGrid]:
     posterior, prior = (_draws(fit, group) for group in ("posterior", "prior"))
     names = _by_interest(fit, posterior)
     with_prior = [name for name in names if name in prior]
-    # The headline's close-ups come first; any other parameter fills a place that is left.
+    # Posteriors alone come first, headline quantities leading. Each that has a prior is shown again with it.
     plain = names[: max(MOST_POSTERIORS - len(with_prior), 3)]
     panels = [(name, False) for name in plain] + [(name, True) for name in with_prior]
     if not panels:
@@ -105,9 +113,9 @@ def posterior_sheets(fit: Fit) -> Iterator[Sheet]:
     caption = "What the fit says of each parameter, with its 95% interval."
     if with_prior:
         caption += " A posterior much narrower than its prior was set by the data."
-    sheet = Sheet("posterior", caption, len(panels), 3, height=8)
+    grid = PanelGrid("posterior", caption, len(panels), 3, height=8)
     legend: dict[str, Any] = {}
-    for axes, (name, against_prior) in zip(sheet.axes, panels, strict=True):
+    for axes, (name, against_prior) in zip(grid.axes, panels, strict=True):
         both = [posterior[name], prior[name]] if against_prior else [posterior[name]]
         low, high = np.quantile(np.concatenate(both), [0.01, 0.99])
         log = min(draws.min() for draws in both) > 0 and high > 15 * low
@@ -123,10 +131,10 @@ def posterior_sheets(fit: Fit) -> Iterator[Sheet]:
             legend["95% interval"] = axes.vlines(bounds, 0, 1, color=grey(0.85), linestyle=":", linewidth=0.9)
         axes.set_ylim(0, 1.05)
         axes.spines["left"].set_visible(False)
-        sheet.label(axes, Axis(name, fit[name]["unit"], "log" if log else "linear"), [], title)
-    sheet.legend = legend
-    sheet.note = "Each density is scaled to its own peak."
-    yield sheet
+        grid.label(axes, Axis(name, fit[name]["unit"], "log" if log else "linear"), [], title)
+    grid.legend = legend
+    grid.note = _blank_note(fit) + "Each density is scaled to its own peak."
+    yield grid
 
 
 def _draws(fit: Fit, group: str) -> dict[str, np.ndarray]:

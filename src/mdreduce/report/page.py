@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import pandas as pd
 import xarray as xr
 import yaml
 from markupsafe import Markup, escape
 
 from mdreduce.core.comparison import compare, disagreements
-from mdreduce.core.results import load_fit
+from mdreduce.core.results import Fit, load_fit
 from mdreduce.core.storage import read_table, whole_file, write_table
 from mdreduce.report import wording
-from mdreduce.report.album import Style, read_captions, replace_captions
+from mdreduce.report.captions import Style, read_captions, replace_captions
 from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.wording import PAST_TENSE
 
@@ -35,20 +36,20 @@ def write_report(
     failures: Mapping[str, str],
     style: Style = (),
 ) -> None:
-    """Write report.html, comparison.csv and figures/. `failures` gives each failed fit's message."""
+    """Write report.html, comparison.csv and figures/. `failures` gives each failed job's message."""
     results = Path(results_folder)
     finished = {name: load_fit(results / "fits" / name) for name in fits if name not in failures}
     unsound = {name: fit for name, fit in finished.items() if fit.metrics["problems"]}
     sound = {name: fit for name, fit in finished.items() if name not in unsound}
     comparison = compare(finished)
     write_table(comparison, results / "comparison.csv")
-    if comparison.empty:
+    if comparison["rank"].count() < 2:
         replace_captions(results / "figures", {})
     else:
-        # Importing matplotlib takes half as long as all the rest.
+        # matplotlib is slow to import, so a page with no ranking to draw goes without it.
         from mdreduce.report.ranking import draw_ranking
 
-        draw_ranking(comparison, list(unsound), results / "figures", style)
+        draw_ranking(comparison, results / "figures", style)
 
     page = _template(results.resolve().parent).render(
         fits=finished,
@@ -63,6 +64,22 @@ def write_report(
     )
     with whole_file(results / "report.html") as path:
         path.write_text(page, encoding="utf-8")
+
+
+def _quantity(fit: Fit, name: str) -> dict[str, Any]:
+    """The words for one quantity: its estimate and bounds or why it has none, and the direct estimate."""
+    row = fit.parameters.set_index("parameter").reindex([name]).iloc[0]
+    words: dict[str, Any] = {"name": name, "unit": row["unit"] if isinstance(row["unit"], str) else ""}
+    if fit.metrics["problems"] or pd.isna(row["estimate"]):
+        words["reason"] = fit.metrics.get("withheld", {}).get(name, "")
+    else:
+        words["estimate"], words["bounds"] = wording.interval(*row[["estimate", "lower", "upper"]])
+    direct = fit.metrics.get("direct", {}).get(name) or {}
+    if pd.notna(direct.get("estimate")):
+        estimate, bounds = wording.interval(*(direct.get(key) for key in ("estimate", "lower", "upper")))
+        words["direct"] = estimate if bounds == wording.MISSING else f"{estimate} ({bounds})"
+        words["method"] = direct.get("method", "")
+    return words
 
 
 def _screening(folder: Path) -> dict[str, Any]:
@@ -116,6 +133,7 @@ def _template(study: Path) -> jinja2.Template:
         "yaml": lambda config: yaml.safe_dump(config, allow_unicode=True, sort_keys=False, width=10_000),
     }
     environment.globals |= {
+        "quantity": _quantity,
         "interval": wording.interval,
         "plus_minus": wording.plus_minus,
         "past_tense": PAST_TENSE,

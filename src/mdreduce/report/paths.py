@@ -14,7 +14,7 @@ def without_absolute_paths(text: str, study: Path) -> str:
     done = ""
     while start := PATH_START.search(text):
         done, text = done + text[: start.start()], text[start.start() :]
-        # Only the disk can tell a space in a folder's name from the end of the path.
+        # A folder's name may hold spaces, so the path is taken to end at the longest folder that exists.
         ends = [end.end() for end in re.finditer(r"/|(?=[\s'\"`)\],:;.]|$)", text[:4096])]
         folder = next((text[:end] for end in reversed(ends) if os.path.isdir(text[:end])), "/")  # noqa: PTH112
         if folder != "/" and Path(folder).resolve().is_relative_to(study):

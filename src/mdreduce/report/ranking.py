@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from mdreduce.core.curves import Axis
-from mdreduce.report.album import Style
+from mdreduce.report.captions import Style
 from mdreduce.report.estimates import forest
+from mdreduce.report.layout import PanelGrid
 from mdreduce.report.saving import save_figures
-from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import MODEL, grey
 
 # Column: its axis, the column of its standard error, and the value to mark.
@@ -21,21 +21,21 @@ PANELS = {
 }
 
 
-def draw_ranking(comparison: pd.DataFrame, unsound: list[str], folder: Path, style: Style) -> None:
-    """One figure for each group of fits. Those in `unsound` are no result, and are left out."""
-    save_figures(_sheets(comparison, unsound), folder, style)
+def draw_ranking(comparison: pd.DataFrame, folder: Path, style: Style) -> None:
+    """One figure for each group of fits. Those that have no rank are left out."""
+    save_figures(_figures(comparison), folder, style)
 
 
-def _sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[Sheet]:
+def _figures(comparison: pd.DataFrame) -> Iterator[PanelGrid]:
     for index, (data, group) in enumerate(comparison.groupby("data", sort=False)):
-        sound = group[~group["fit"].isin(unsound)]
+        sound = group.dropna(subset="rank")
         columns = [column for column in PANELS if sound[column].notna().any()]
         if len(sound) < 2 or not columns:
             continue
         caption = f"Fits to {data}, best first. Bars reach one standard error each way."
         name = f"comparison_{index + 1}" if index else "comparison"
-        sheet = Sheet(name, caption, len(columns), height=1.6 * len(sound) + 1.5)
-        for axes, column in zip(sheet.axes, columns, strict=True):
+        grid = PanelGrid(name, caption, len(columns), height=1.6 * len(sound) + 1.5)
+        for axes, column in zip(grid.axes, columns, strict=True):
             label, sd_column, mark = PANELS[column]
             estimate = sound[column].astype(float)
             sd = sound[sd_column].astype(float) if sd_column else 0.0
@@ -49,5 +49,5 @@ def _sheets(comparison: pd.DataFrame, unsound: list[str]) -> Iterator[Sheet]:
                 pd.DataFrame({"estimate": estimate, "lower": estimate - sd, "upper": estimate + sd}),
                 MODEL,
             )
-            sheet.label(axes, Axis(label), list(sound["fit"]))
-        yield sheet
+            grid.label(axes, Axis(label), list(sound["fit"]))
+        yield grid

@@ -12,12 +12,12 @@ from matplotlib.collections import LineCollection
 
 from mdreduce.core.curves import Axis
 from mdreduce.ensemble import run_times
-from mdreduce.report.album import Style
+from mdreduce.report.captions import Style
+from mdreduce.report.layout import PanelGrid
 from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.saving import save_figures
-from mdreduce.report.sheet import Sheet
 from mdreduce.report.style import CONTRAST, MODEL, grey
-from mdreduce.report.thinning import BINS, drawable, envelope, thinned
+from mdreduce.report.thinning import BINS, drawable, envelope, evenly, thinned
 from mdreduce.report.wording import PAST_TENSE, counted, number, run_text, shortened, with_symbols
 
 MOST_PANELS = 12
@@ -28,10 +28,10 @@ MOST_OVERVIEW_PANELS = 4
 
 def draw_screening(traces: xr.Dataset, verdicts: pd.DataFrame, folder: str | Path, style: Style = ()) -> None:
     """Write screening.png, screening.pdf and their caption into the folder."""
-    save_figures(_sheets(traces, verdicts), folder, style)
+    save_figures(_figures(traces, verdicts), folder, style)
 
 
-def _sheets(traces: xr.Dataset, verdicts: pd.DataFrame) -> Iterator[Sheet]:
+def _figures(traces: xr.Dataset, verdicts: pd.DataFrame) -> Iterator[PanelGrid]:
     times = run_times(traces)
     variables = [str(name) for name, values in traces.data_vars.items() if values.dims == ("run", "time")]
     verdicts = verdicts.set_index("run", drop=False).loc[traces["run"].values].reset_index(drop=True)
@@ -47,17 +47,18 @@ def _sheets(traces: xr.Dataset, verdicts: pd.DataFrame) -> Iterator[Sheet]:
         keys = ["run", "variable"] if len(faulty) <= MOST_PANELS else ["status", "variable"]
         panels = [(group["variable"].iloc[0], group) for _, group in faulty.groupby(keys, sort=False)]
         caption = "What was set aside, in the variable that shows the fault, against the runs kept whole."
-    sheet = Sheet("screening", caption, len(panels), height=11)
+    grid = PanelGrid("screening", caption, len(panels), height=11)
     legend: dict[str, Any] = {}
-    for axes, (name, group) in zip(sheet.axes, panels, strict=True):
+    for axes, (name, group) in zip(grid.axes, panels, strict=True):
         values = traces[name].to_numpy().astype(float, copy=False)
-        legend |= _draw_kept(axes, times[kept], values[kept], grey(0.4) if len(group) else MODEL)
+        period = traces[name].attrs.get("period")
+        legend |= _draw_kept(axes, times[kept], values[kept], grey(0.4) if len(group) else MODEL, period)
         if len(group):
-            legend |= _draw_faulty(axes, times, values, group)
+            legend |= _draw_faulty(axes, times, values, group, period)
         x, y = (Axis(label, traces[label].attrs.get("units", "")) for label in ("time", name))
-        sheet.label(axes, x, y, _title(group))
-    sheet.legend = legend
-    yield sheet
+        grid.label(axes, x, y, _title(group))
+    grid.legend = legend
+    yield grid
 
 
 def _title(group: pd.DataFrame) -> str:
@@ -74,10 +75,6 @@ def _title(group: pd.DataFrame) -> str:
     return f"{counted(len(group), 'run')} {status}{drawn}\nFor one, {run}: {reason}"
 
 
-def _spread_over(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
 def _lines(axes: Axes, lines: list[tuple[np.ndarray, np.ndarray]], **look: Any) -> LineCollection:
     collection = LineCollection([np.column_stack(line) for line in lines], **look)
     axes.add_collection(collection)
@@ -85,21 +82,25 @@ def _lines(axes: Axes, lines: list[tuple[np.ndarray, np.ndarray]], **look: Any) 
     return collection
 
 
-def _draw_kept(axes: Axes, times: np.ndarray, values: np.ndarray, colour: Any) -> dict[str, Any]:
+def _draw_kept(
+    axes: Axes, times: np.ndarray, values: np.ndarray, colour: Any, period: float | None
+) -> dict[str, Any]:
     if not len(values):
         return {}
-    # Bins hold a few rows of each run, or runs on different clocks would give a comb.
+    # Each bin holds a few rows of every run. Narrower bins would make the band jagged if clocks differ.
     bins = int(np.clip(np.median(drawable(values).sum(axis=1)) / 2, 20, 300))
     band = axes.fill_between(*envelope(times, values, values, bins), color=grey(0.13), linewidth=0)
     # With too few points, the noise of a lone run would look like an oscillation.
     each = max(200, BINS // len(values))
-    lines = [thinned(times[row], values[row], each) for row in _spread_over(len(values), MOST_KEPT_LINES)]
+    lines = [thinned(times[row], values[row], each, period) for row in evenly(len(values), MOST_KEPT_LINES)]
     drawn = _lines(axes, lines, color=colour, linewidth=0.3, zorder=1.5)
     return {f"{counted(len(values), 'run')} kept whole": (band, drawn)}
 
 
-def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.DataFrame) -> dict[str, Any]:
-    group = group.iloc[_spread_over(len(group), MOST_FAULTY_LINES)]
+def _draw_faulty(
+    axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.DataFrame, period: float | None
+) -> dict[str, Any]:
+    group = group.iloc[evenly(len(group), MOST_FAULTY_LINES)]
     rows = group.index.to_numpy()
     if np.isnan(values[rows]).all():
         axes.text(0.5, 0.9, "no values to draw", color=CONTRAST, ha="center", transform=axes.transAxes)
@@ -108,15 +109,15 @@ def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.Da
     cut_off = (times[rows] < spans[:, :1]) | (times[rows] > spans[:, 1:])
     sound = values[rows][~cut_off & np.isfinite(spans[:, :1]) & drawable(values[rows])]
     low, high = _limits(np.r_[axes.dataLim.intervaly, sound], values[rows][~cut_off], values[rows])
-    # A blow-up leaves the panel along its true slope, yet stays within what a renderer can hold.
+    # Huge values overflow the renderer. They are clipped far outside the panel, so the slope looks right.
     reach = 1e3 * (high - low)
     used, unused, strays = [], [], []
     for row, start, end in zip(rows, group["start"], group["end"], strict=True):
         time, value = times[row], values[row].clip(low - reach, high + reach)
         inside = (time >= start) & (time <= end)
-        used.append(thinned(time[inside], value[inside], 300))
+        used.append(thinned(time[inside], value[inside], 300, period))
         parts = [~(time > start), time >= end] if inside.any() else [np.isfinite(time)]
-        unused += [thinned(time[part], value[part], 300) for part in parts]
+        unused += [thinned(time[part], value[part], 300, period) for part in parts]
         beyond = np.flatnonzero((value < low) | (value > high))
         strays += [(time[index], high if value[index] > high else low) for index in beyond[:1]]
 
@@ -150,7 +151,7 @@ def _draw_faulty(axes: Axes, times: np.ndarray, values: np.ndarray, group: pd.Da
 
 
 def _limits(kept: np.ndarray, bulk: np.ndarray, faulty: np.ndarray) -> tuple[float, float]:
-    """Wide enough for all that is kept and the bulk of the rest, and for their extremes if near."""
+    """Limits that hold all kept values, the middle half of `bulk`, and any faulty values that lie near."""
     bulk, faulty = bulk[drawable(bulk)], faulty[drawable(faulty)]
     known = np.r_[kept[np.isfinite(kept)], np.quantile(bulk, [0.25, 0.75]) if bulk.size else []]
     low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)

@@ -12,19 +12,23 @@ from matplotlib.font_manager import fontManager
 from matplotlib.rcsetup import cycler
 
 from mdreduce.core.errors import InputError, suggest
-from mdreduce.report.album import Style
+from mdreduce.report.captions import Style
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 MODEL, CONTRAST = "C0", "C1"
 HOUSE: dict[str, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.useoffset": False,
     "axes.linewidth": 0.6,
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": "medium",
     "axes.xmargin": 0.02,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.07,
     "figure.figsize": (7.0, 4.0),  # Two journal columns wide. The height follows from the panels.
     "font.size": 8.5,
     "legend.columnspacing": 1.0,
@@ -40,12 +44,11 @@ HOUSE: dict[str, Any] = {
     "ytick.major.width": 0.6,
     "ytick.minor.width": 0.4,
 }
-# No style may turn a name into TeX, or move the panels that `Sheet` has placed.
+# No style may turn a name into TeX, or have the panels laid out again for each file.
 FORCED: dict[str, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
-    "axes.titley": 1.0,
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
 }
@@ -86,7 +89,7 @@ def styled(style: Style) -> Iterator[None]:
 
 
 def _not_about_spare_fonts(record: logging.LogRecord) -> bool:
-    """Most of them come in one weight, which matplotlib would report though the user never asked for them."""
+    """Hide matplotlib's complaints that a spare font has no bold face: the user never asked for that font."""
     return not any(font in record.getMessage() for font in SPARE_FONTS)
 
 

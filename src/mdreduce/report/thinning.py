@@ -12,13 +12,25 @@ def drawable(*columns: np.ndarray) -> np.ndarray:
     return np.logical_and.reduce([np.abs(column) < LARGEST for column in columns])
 
 
-def thinned(x: np.ndarray, y: np.ndarray, bins: int = BINS) -> tuple[np.ndarray, np.ndarray]:
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` of the indices below `count`, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def thinned(
+    x: np.ndarray, y: np.ndarray, bins: int = BINS, period: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """A line through the highest and lowest point of each stretch of rows, broken by NaN at real gaps.
 
     Missing values alone are no gap: a variable written less often than the others has them all along.
+    A periodic variable has no highest point, so its rows are taken evenly. Its line breaks at each wrap.
     """
     present = drawable(x, y)
     x, y = x[present], y[present]
+    if period:
+        rows = evenly(len(x), 2 * bins)
+        wraps = 1 + np.flatnonzero(np.abs(np.diff(y[rows])) > period / 2)
+        return np.insert(x[rows], wraps, np.nan), np.insert(y[rows], wraps, np.nan)
     steps = np.diff(x)
     gaps = 1 + np.flatnonzero(steps[1:-1] > 10 * np.maximum(steps[:-2], steps[2:]))
     gaps = gaps[steps[gaps] > steps.sum() / BINS]

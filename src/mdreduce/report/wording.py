@@ -55,10 +55,10 @@ def fixed(value: float | None, decimals: int = 2) -> str:
     return f"{value:z.{decimals}f}".replace("-", "−")
 
 
-def interval(estimate: float, lower: float, upper: float) -> tuple[str, str]:
-    """The estimate and "lower to upper", rounded at the second digit of the interval's shorter side."""
+def interval(*numbers: float | None) -> tuple[str, str]:
+    """From the three numbers, the estimate and "lower to upper", to two digits of the shorter side."""
     # JSON stores a number that is not finite as null.
-    estimate, lower, upper = (math.nan if value is None else value for value in (estimate, lower, upper))
+    estimate, lower, upper = (math.nan if value is None else value for value in numbers)
     sides = [side for side in (estimate - lower, upper - estimate) if 0 < side < math.inf]
     if not sides:
         bounds = f"{number(lower)} to {number(upper)}" if lower < upper else MISSING
@@ -109,7 +109,8 @@ def row_names(names: Sequence[str], most: int = 28) -> list[str]:
         start = len(commonprefix(list(names)))  # noqa: RUF071
         end = len(commonprefix([name[start:][::-1] for name in names]))  # noqa: RUF071
         start, end = max(start - 4, 0), max(end - 4, 0)
-        names = ["…" * (start > 0) + name[start : len(name) - end] + "…" * (end > 0) for name in names]
+        before, after = "…" if start else "", "…" if end else ""
+        names = [before + name[start : len(name) - end] + after for name in names]
     return [shortened(name, most) for name in names]
 
 

@@ -112,7 +112,7 @@ def _is_blow_up(series: Series, calm: int, peak: int, ratio: float) -> bool:
 def _crosses_less(history: np.ndarray, count: float) -> bool:
     """Whether the history crosses its median fewer than `count` times, and less often than noise does."""
     sides = np.sign(history - median(history))
-    crossings = np.count_nonzero(np.diff(sides[sides != 0]))
+    crossings = int(np.count_nonzero(np.diff(sides[sides != 0])))
     return crossings < min(count, thresholds.CROSSINGS_PER_ROW * len(history))
 
 

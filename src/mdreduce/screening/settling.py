@@ -22,7 +22,7 @@ RUNS_FOR_RESPONSE = 30
 def settles_elsewhere(runs: dict[int, Evidence]) -> Found:
     names = dict.fromkeys(series.name for evidence in runs.values() for series in evidence.series)
     variables = [found for name in names if (found := _long_enough(runs, name))]
-    faults = []
+    faults: list[tuple[int, Fault]] = []
     for share in thresholds.SETTLED_SHARES:
         for replicas in variables:
             if not any(series.role or series.periodic for series in replicas.values()):

@@ -9,7 +9,7 @@ from mdreduce.core.storage import whole_file
 Style = Sequence[str | Path]
 
 CAPTIONS = "captions.json"
-# With the options of savefig. Without a date, the same figure has the same bytes.
+# The options of savefig for each format. A PDF has no date, so that the same figure has the same bytes.
 FORMATS: dict[str, dict] = {"png": {}, "pdf": {"metadata": {"CreationDate": None}}}
 
 
