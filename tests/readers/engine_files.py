@@ -66,6 +66,17 @@ NAMD_ROW = "ENERGY: {s:7d}" + " 1.0000" * 8 + " {k:.4f} -5.0000 {T:.4f} -9.0000 
 MULTI_ROW = "------------ Step {s:10d} ----- CPU = 0.1 (sec) ------\nTemp = {T} Press = 1.5 \nKinEng = {k} \n"
 YAML_HEAD = "---\nkeywords: ['Step', 'Temp', 'KinEng', ]\ndata:\n"
 ENERGIES = '@    title "GROMACS Energies"\n@    xaxis  label "Time (ps)"\n@    yaxis  label "(K), (kJ/mol)"\n'
+IPI = (
+    "# column   1     --> step : The step.\n# column   2     --> time{picosecond} : The time.\n"
+    "# cols.    3-5   --> atom_v(0) : A velocity.\n"
+    "# column   6     --> kinetic_md{electronvolt} : An energy.\n"
+)
+OSZICAR_STEP = (
+    "       N       E                     dE             d eps       ncg\n"
+    "DAV:   1    -0.4E+02   -0.1E-01   -0.2E-01   96\n"
+    "{s:6d} T= {T:5.0f}. E= -.40126502E+02 F= -.40431392E+02 E0= -.40431392E+02"
+    "  EK= {k} SP= 0.00E+00 SK= 0.00E+00\n"
+)
 AVE = "# Time-averaged data for fix a\n"
 VECTOR = AVE + "# TimeStep Number-of-rows\n# Row c_k\n"
 CHUNK = "# Chunk-averaged data for fix c and group all\n# Timestep Number-of-chunks Total-count\n"
@@ -128,6 +139,30 @@ SAMPLES = {
         *("Kin.[a.u.]", "hartree", 1000 * TIME, "fs"),
     ),
     "plumed": Sample("plumed", text("#! FIELDS time t\n#! SET min_t -pi\n", " {t} {k}\n"), "t", "", TIME, ""),
+    "colvars": by_step(
+        "colvars",
+        "# step         dv                    c_k\n",
+        "{s:12d}   ( 1.0e+00 , {T:21.14e} , 3.0e+00 )  {k:21.14e}\n",
+    ),
+    "correlate": by_step(
+        "lammps-ave-correlate",
+        "# Time-correlated data for fix a\n# Time c_k\n# Timestep: 100\n",
+        "{s} {k} \n",
+    )._replace(time_unit=""),
+    "ipi": Sample(
+        "ipi",
+        text(IPI, " {s:.8e} {t:.8e} 1.0 2.0 3.0 {k:.8e} \n"),
+        *("kinetic_md", "eV", TIME, "ps"),
+    ),
+    "evp": Sample(
+        "evp",
+        text("#   nfi  time(ps)  Tion(K)  etot  EXX  EVDW\n", " {s} {t:.6E} {T} {k}\n"),
+        "etot",
+        "hartree",
+        TIME,
+        "ps",
+    ),
+    "oszicar": Sample("oszicar", text("", OSZICAR_STEP), "EK", "eV", STEP, "step"),
     "ase": Sample(
         "ase",
         text("Time[ps]  Etot[eV]  Epot[eV]  Ekin[eV]  T[K]\n", "{t:<10.4f} 1.0 2.0 {k} {T}\n"),

@@ -17,7 +17,7 @@ from mdreduce import InputError
 def test_edr_agrees_with_pyedr(read, tmp_path, real, version, extra_block):
     data = read(edr(version, real, extra_block))
     expected = pyedr.edr_to_dict(tmp_path / "output")
-    assert_array_equal(data.time, expected.pop("Time"))
+    assert_allclose(data.time, expected.pop("Time"), rtol=1e-7 if real == "f" else 0)
     for name, values in expected.items():
         assert_array_equal(data[name], values)
     assert data.Temperature.attrs == {"units": "K", "role": "temperature"}

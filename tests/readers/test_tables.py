@@ -22,7 +22,6 @@ ROWS = [[0.0, 5200.25, -0.5], [0.25, 1234.5, 1.5e-7], [0.5, 987.125, 2.0], [0.75
 @given(
     separator=st.sampled_from([",", ", ", ";", "\t", " | ", " ", "    "]),
     decimal=st.sampled_from(".,"),
-    grouped=st.booleans(),
     quoted=st.booleans(),
     title=st.sampled_from(["", "Run 7 of the bar", "# made by hand", "2024", "sep=;"]),
     comment=st.sampled_from(["", "#", "# "]),
@@ -32,16 +31,17 @@ ROWS = [[0.0, 5200.25, -0.5], [0.25, 1234.5, 1.5e-7], [0.5, 987.125, 2.0], [0.75
     ends=st.sampled_from([("", ""), ("\ufeff", "\n"), ("", "\n\n")]),
 )
 def test_a_table_reads_the_same_however_it_was_saved(
-    read, separator, decimal, grouped, quoted, title, comment, case, newline, blank, ends
+    read, separator, decimal, quoted, title, comment, case, newline, blank, ends
 ):
-    marks = str.maketrans(".,", ",." if decimal == "," else ".,")
-    rows = [[format(value, "," if grouped else "").translate(marks) for value in row] for row in ROWS]
-    quote = '"' if quoted or (separator.startswith(",") and (grouped or decimal == ",")) else ""
+    rows = [[str(value).replace(".", decimal) for value in row] for row in ROWS]
+    quote = '"' if quoted or (separator.startswith(",") and decimal == ",") else ""
     name_quote = quote or ('"' if separator == " " else "")
     header = comment + separator.join(name_quote + case(name) + name_quote for name in NAMES)
     lines = [title, header, *(separator.join(quote + cell + quote for cell in row) for row in rows)]
     if blank:
         lines.insert(4, separator * 2)
+    # This is OpenMM's header, and an engine's last line is whole only with its newline.
+    lines += [""] if header.startswith('#"Time') else []
     data = read(ends[0] + newline.join(lines) + ends[1])
     assert_array_equal(np.column_stack([data.time, *data.values()]), ROWS)
     assert data.time.attrs["units"] == "ps"
@@ -57,7 +57,6 @@ def test_a_table_reads_the_same_however_it_was_saved(
         "My run,,\n,,\ntime,x,\n0,1.5,\n2,3,\n",
         "# columns: time x\n# a note\n0 1.5 # first\n# pause\n2 3\n",
         "time,x\n0,1.5\ntime,x\n2,3\n",
-        "time,x\n０,１．５\n２,3\n",
         "t,x,time\n9,1.5,0\n7,3,2\n",
         "x time\n+1.5 0\n0.3D+01 2.\n",
     ],
@@ -97,7 +96,7 @@ def test_unnamed_columns(read):
         ("time\tx\n0\t1,234\n1\t2,345\n", "'1,234' may mark decimals or thousands"),
         ("time;x\n0.5;1,5\n1.5;2,5\n", "mixes decimal commas"),
         ("time,x\n0,(1.5)\n1,2.5\n", "line 2.*leading minus"),
-        ("time,x\n0,1\n".encode("utf-16"), "save it as CSV UTF-8"),
+        ("time,x\n0,1\n".encode("utf-16"), "Save it as CSV UTF-8"),
         ("time,x\n", "no complete data rows"),
         ("time\n0\n1\n", "no column of numbers"),
         ("", "is empty"),
@@ -106,6 +105,19 @@ def test_unnamed_columns(read):
 def test_what_cannot_be_read_names_its_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("row", [0, 150])
+@pytest.mark.parametrize("separator", [";", "\t", ","])
+@pytest.mark.parametrize(
+    "number",
+    ["5,200.25", "5.200,25", "1,234,567", "5 200.5", "5'200", "5\xa0200", "(1.5)", "1.5-", "−1.5", "１．５"],
+)
+def test_numbers_as_spreadsheets_show_them_are_refused_with_their_line(read, number, separator, row):
+    cells = ["1"] * 200
+    cells[row] = f'"{number}"' if separator == "," else number
+    with pytest.raises(InputError, match=f"line {row + 2}.*plain numbers"):
+        read(f"time{separator}x\n" + "".join(f"{at}{separator}{cell}\n" for at, cell in enumerate(cells)))
 
 
 @pytest.mark.parametrize(

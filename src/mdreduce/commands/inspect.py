@@ -4,11 +4,14 @@ from mdreduce.readers import BlockSummary, Column, list_blocks
 
 MOST_BLOCKS_SHOWN = 20
 MOST_COLUMNS_SHOWN = 200
+PER_ATOM = {True: "per atom", None: "perhaps per atom", False: ""}
 FACTS = {
     "format": "format",
     "unit_style": "unit style",
     "atoms": "atoms",
+    "dimension": "dimension",
     "timestep": "timestep",
+    "timestep_ps": "timestep in ps",
     "engine_error": "engine error",
 }
 
@@ -55,7 +58,7 @@ def _extent(block: BlockSummary) -> str:
 
 
 def _row(column: Column) -> list[str]:
-    notes = [column.role.replace("_", " "), "per atom" if column.per_atom else ""]
+    notes = [column.role.replace("_", " "), PER_ATOM[column.per_atom]]
     notes += [f"period {column.period:g}"] if column.period else []
     return [column.name, column.units or "-", ", ".join(filter(None, notes))]
 

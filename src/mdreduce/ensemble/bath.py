@@ -43,12 +43,13 @@ def bath_temperature(
 
 
 def _equipartition(temperature: Column, energy: Column, columns: Columns, key: str) -> Column:
-    """K = ½·(3·atoms − 3)·k_B·T, for files that do not give it."""
+    """K = ½·d·(atoms − 1)·k_B·T in d dimensions, for files that do not give it."""
     boltzmann = thermal_energy_factor(temperature.unit, energy.unit)
     if not (boltzmann and columns.atoms()):
         raise SettingError(
             f"{key}: it needs the system's kinetic energy. Name that column `kinetic_energy`, or give "
             "`atoms` and `units`."
         )
-    values = 1.5 * (columns.atoms() - 1) * boltzmann * temperature.values
+    dimension = min(source.data.attrs.get("dimension", 3) for source in columns.sources)
+    values = dimension / 2 * (columns.atoms() - 1) * boltzmann * temperature.values
     return replace(temperature, values=values, unit=energy.unit)

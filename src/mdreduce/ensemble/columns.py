@@ -1,7 +1,9 @@
 """Find a run's columns by name, pattern or role, with their units, as totals."""
 
 import re
+import warnings
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.core.units import factor
 from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.discovery import wildcards
-from mdreduce.readers.lammps_dump import quantity_of
+from mdreduce.readers.lammps_box import CARTESIAN
 from mdreduce.readers.segment import matching, without_unit
 
 MOST_IDS_LISTED = 10
+STYLE_QUANTITIES = ("energy", "velocity", "length", "mass", "temperature", "time")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Column:
     ids: np.ndarray | None = None
     has_blanks: bool = False
     period: float = 0.0
+    units_set_by: str = ""
+    """The program that chose its unit, if that is not the engine."""
 
     def in_unit(self, unit: str, key: str) -> "Column":
         """Converted to `unit`, or labelled with it if it had none."""
@@ -41,13 +46,20 @@ class Column:
         return replace(self, values=values, unit=unit or self.unit, period=self.period * scale)
 
 
+class Use(NamedTuple):
+    """What a column is wanted for."""
+
+    quantity: str = ""
+    """What the variable measures, where its name tells."""
+    totals: bool = False
+    """Whether a per-atom column is multiplied by the number of atoms."""
+    requested: bool = True
+    """False for a column that comes along unasked. The first file's values then do, even if others differ."""
+
+
 def style_unit(style: str, quantity: str) -> str:
-    """The unit of energy, velocity, position, mass, temperature or time in a unit style; else ""."""
-    quantity = "energy" if quantity.endswith("_energy") else quantity
-    quantity = "temperature" if quantity == "bath_temperature" else quantity
-    quantity = "length" if quantity == "position" else quantity
-    known = style and quantity in ("energy", "velocity", "length", "mass", "temperature", "time")
-    return getattr(UNIT_STYLES[style], quantity) if known else ""
+    """The unit of energy, velocity, length, mass, temperature or time in a unit style; else ""."""
+    return getattr(UNIT_STYLES[style], quantity) if style and quantity in STYLE_QUANTITIES else ""
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,7 @@ class Columns:
         names = list(dict.fromkeys(name for source in sources for name in source.columns))
         found = matching(wanted, names)
         if found and {"*", "?"} & set(wanted) and wanted not in names:
-            return {_stood_for(wanted, name): name for name in found}
+            return {_wildcard_text(wanted, name): name for name in found}
         if len(found) == 1:
             return {"": found[0]}
         if name := self.with_role(wanted):
@@ -79,12 +91,12 @@ class Columns:
                     return name
         return None
 
-    def get(self, name: str, spec: Variable, key: str) -> Column:
+    def get(self, name: str, spec: Variable, key: str, use: Use) -> Column:
         """One column. If several files hold it, they are parts of a restarted run or they must agree."""
         first, *rest = [source for source in self._allowed(spec) if name in source.columns]
-        column = self._from(first, name, spec, key)
+        column = self._from(first, name, spec, key, use)
         for source in rest:
-            part = self._from(source, name, spec, key).in_unit(column.unit, key)
+            part = self._from(source, name, spec, key, use).in_unit(column.unit, key)
             same_format = source.data.attrs.get("format") == first.data.attrs.get("format")
             earlier, later = sorted((column, part), key=lambda one: one.time[0])
             if not np.array_equal(np.asarray(column.ids), np.asarray(part.ids)):
@@ -95,7 +107,7 @@ class Columns:
                 column = replace(
                     column, time=time, values=np.concatenate([earlier.values[kept], later.values])
                 )
-            elif key.startswith("variables") and not _agree(column, part):
+            elif use.requested and not _agree(column, part):
                 raise SettingError(
                     f"{key}: {first.name} and {source.name} give different values of {name!r}. If they are "
                     f"replicas, put {{run}} in files. If not, choose one, as in {{column: {name}, file: 1}}."
@@ -105,8 +117,15 @@ class Columns:
     def _allowed(self, spec: Variable) -> list[RunFile]:
         return [source for source in self.sources if spec.file in (None, source.entry + 1)]
 
-    def _from(self, source: RunFile, name: str, spec: Variable, key: str) -> Column:
+    def _from(self, source: RunFile, name: str, spec: Variable, key: str, use: Use) -> Column:
         variable = source.columns[name]
+        if use.quantity == "length" and "atom" in variable.dims and name in CARTESIAN:
+            if spec.period is not None:
+                raise SettingError(
+                    f"{key}.period: {name!r} is scaled, and is turned into a length. Name the column "
+                    f"{CARTESIAN[name]!r}, and give the period as a length."
+                )
+            variable = source.columns[CARTESIAN[name]]
         values, ids = variable.values, None
         if variable.ndim > 1:
             ids = source.data.variables[variable.dims[1]].values
@@ -120,16 +139,35 @@ class Columns:
                 ids, values = np.array(spec.select), values[:, [place[one] for one in spec.select]]
         elif spec.select:
             raise SettingError(f"{key}.select: {name!r} has one value a row, so there is nothing to select.")
-        # A sum of velocities over the number of atoms is their mean, and has no total.
-        has_total = spec.column and key not in ("variables.velocity", "variables.position")
-        if (has_total and variable.attrs.get("per_atom")) if spec.per_atom is None else spec.per_atom:
+        if self._is_per_atom(source, name, key, use) if spec.per_atom is None else spec.per_atom:
             values = values * self._atoms(source, name, key)
-        unit, role = variable.attrs.get("units", ""), variable.attrs.get("role", "")
-        if source.data.attrs.get("format", "").startswith("lammps"):
-            # LAMMPS's own quantities are in the run's style, so `units` converts them and does not relabel.
-            unit = unit or style_unit(self.style, role or quantity_of(name))
-        period = variable.attrs.get("period", 0.0)
-        return Column(name, source.time, values, unit, role, ids, source.has_blanks, period)
+        # A column in the run's style has that unit, so `units` converts it and does not relabel it.
+        unit = variable.attrs.get("units") or style_unit(self.style, variable.attrs.get("quantity", ""))
+        role, period = variable.attrs.get("role", ""), variable.attrs.get("period", 0.0)
+        return Column(
+            name, source.time, values, unit, role, ids, source.has_blanks, period, source.units_set_by
+        )
+
+    def _is_per_atom(self, source: RunFile, name: str, key: str, use: Use) -> bool:
+        """Whether to multiply by the atoms: as the column says, or as the log says of that variable."""
+        # A sum of velocities or positions over the number of atoms is their mean, and has no total.
+        if not use.totals or use.quantity in ("velocity", "length"):
+            return False
+
+        def says(flag: str) -> bool:
+            listed = (one.data.attrs.get(f"{flag}_variables", "").split() for one in self.sources)
+            return bool(source.columns[name].attrs.get(flag)) or any(name in names for names in listed)
+
+        if says("maybe_per_atom"):
+            doubt = (
+                f"{key}: LAMMPS normalises this run's output, and the log does not show whether {name!r} is "
+                "divided by the number of atoms. Give `per_atom: true` or `per_atom: false`."
+            )
+            # An energy is compared with kT, so its scale decides the fit.
+            if use.quantity == "energy":
+                raise SettingError(doubt)
+            warnings.warn(f"{doubt} It is taken as printed.", stacklevel=1)
+        return says("per_atom")
 
     def atoms(self, *first: RunFile) -> int:
         """As the config says, else the `first` file that knows, else any; 0 if none does."""
@@ -144,7 +182,7 @@ class Columns:
         )
 
 
-def _stood_for(pattern: str, name: str) -> str:
+def _wildcard_text(pattern: str, name: str) -> str:
     match = re.fullmatch(wildcards(pattern), without_unit(name), re.IGNORECASE)
     return "*" + ("|".join(match.groups()) if match else name)
 

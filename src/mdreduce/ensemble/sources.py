@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.config.records import quantity_named
 from mdreduce.core.errors import InputError, suggest
 from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.variables import column_of_masses
 from mdreduce.readers import list_blocks, matching, read
+from mdreduce.readers.lammps_box import CARTESIAN, derivable
 from mdreduce.readers.source import Source
 
 DUMP_COLUMNS = re.compile(rb"\nITEM: ATOMS(.*)")
@@ -45,7 +47,7 @@ def read_files(entries: list[list[str]], config: EnsembleConfig, root: Path) -> 
 
 
 def _check_last_block(name: str, data: xr.Dataset) -> None:
-    """The default suits an equilibration followed by the experiment. Say so where the file is not that."""
+    """The last block is the default because an equilibration often comes first. Object where it is not so."""
     blocks = data.attrs["blocks"]
     if data.sizes["time"] == 1 and "engine_error" not in data.attrs:
         raise SettingError(
@@ -67,6 +69,7 @@ def _part_of_dump(path: Path, config: EnsembleConfig) -> dict[str, Any]:
     if not header:
         return {}
     names = header[1].decode(errors="replace").split()
+    names += derivable(names)
     used = [spec for spec in config.variables.values() if any(matching(one, names) for one in spec.columns)]
     if not used:
         wanted = [spec.columns[0] for spec in config.variables.values() if spec.columns][-1]
@@ -79,6 +82,16 @@ def _part_of_dump(path: Path, config: EnsembleConfig) -> dict[str, Any]:
     for one in wanted_columns:
         if not matching(one, names) and len(config.files) == 1:
             raise SettingError(f"variables: no column {one!r} in {path}. {suggest(one, names)}")
+    # A scaled coordinate that serves as a position is read as a length.
+    positions = [
+        one
+        for name, spec in config.variables.items()
+        if quantity_named(name) == "length"
+        for one in spec.columns
+    ]
+    wanted_columns += [
+        CARTESIAN[name] for one in positions for name in matching(one, names) if name in CARTESIAN
+    ]
     select = (
         sorted({one for spec in used for one in spec.select}) if all(spec.select for spec in used) else None
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
+from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS, TIME_RECORDS
 from mdreduce.core.errors import InputError
 from mdreduce.core.storage import FORMAT_VERSION, whole_file
 from mdreduce.core.unit_styles import UNIT_STYLES
@@ -170,7 +170,7 @@ def _converted(run: Run, common: dict[str, str]) -> Run:
         run.attrs = run.attrs | {name: attrs | {"units": common[name]} | period}
         if name == "time":
             run.time = tidy(run.time * scale, run.time[-1] * scale)
-            times = {key: value * scale for key, value in run.records.items() if key.endswith("_time")}
+            times = {key: value * scale for key, value in run.records.items() if key in TIME_RECORDS}
             run.records = run.records | times
         else:
             run.values = run.values | {name: run.values[name] * scale}

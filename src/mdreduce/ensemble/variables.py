@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from mdreduce.config.ensemble import ROLES, Variable
-from mdreduce.config.records import ENERGIES
+from mdreduce.config.records import ENERGIES, quantity_named
 from mdreduce.core.units import NUMBER_AND_UNIT, convert, factor, label
 from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
-from mdreduce.ensemble.columns import Column, Columns, style_unit
+from mdreduce.ensemble.columns import Column, Columns, Use, style_unit
 
 ANY_FILE = Variable(column="*")
 
@@ -58,7 +58,7 @@ def _variable(name: str, spec: Variable, columns: Columns) -> dict[str, Column]:
         return {"": _derived(name, spec, columns, key)}
     found = {}
     for tag, match in columns.matching(spec.column, spec, key).items():
-        column = columns.get(match, spec, key)
+        column = columns.get(match, spec, key, Use(quantity_named(name), totals=True))
         if column.ids is None:
             found[tag] = column
         elif len(spec.select) == 1 or (len(column.ids) == 1 and not tag):
@@ -74,15 +74,27 @@ def _carried(columns: Columns) -> dict[str, Column]:
     for role in ROLES:
         if role not in columns.config.variables and (name := columns.with_role(role)):
             try:
-                carried[role] = columns.get(name, ANY_FILE, role)
+                carried[role] = columns.get(
+                    name, ANY_FILE, role, Use(quantity_named(role), totals=True, requested=False)
+                )
             except SettingError as error:
                 warnings.warn(f"{error} It is left out.", stacklevel=1)
     return carried
 
 
 def _unit(name: str, column: Column, columns: Columns) -> str:
-    from_style = style_unit(columns.style, name) or style_unit(columns.style, column.role)
-    return columns.config.units.get(name) or column.unit or from_style
+    if stated := columns.config.units.get(name) or column.unit:
+        return stated
+    unit = style_unit(columns.style, quantity_named(name) or quantity_named(column.role))
+    # PLUMED's defaults are GROMACS's units, and it cannot convert reduced ones.
+    default = style_unit("gromacs", quantity_named(name))
+    if column.units_set_by and unit and columns.style != "lj" and unit != default:
+        raise SettingError(
+            f"variables.{name}: {column.name!r} is in {column.units_set_by}'s units, not the engine's, and "
+            f"its file does not name them. Give them, as in `units: {{{name}: {default}}}`. That is the "
+            "default, unless the input sets UNITS."
+        )
+    return unit
 
 
 def _in_final_unit(name: str, column: Column, unit: str, period: float | str | None) -> Column:
@@ -118,7 +130,7 @@ def _match_energy_units(found: dict[str, dict[str, Column]], columns: Columns) -
 def _derived(name: str, spec: Variable, columns: Columns, key: str) -> Column:
     """½ Σ m·v², or the amplitude a = Σ m·φ·v / Σ m·φ² on the mode φ, or that mode's ½ a² Σ m·φ²."""
     parts = [
-        columns.get(match, spec, key)
+        columns.get(match, spec, key, Use())
         for wanted in spec.columns
         for match in columns.matching(wanted, spec, key).values()
     ]
@@ -149,7 +161,9 @@ def _derived(name: str, spec: Variable, columns: Columns, key: str) -> Column:
 def _masses(spec: Variable, like: Column, count: int, columns: Columns, key: str) -> tuple[np.ndarray, str]:
     """Masses of shape (elements,) or (rows, elements), and their unit, which is "" for bare numbers."""
     if wanted := column_of_masses(spec):
-        column = columns.get(next(iter(columns.matching(wanted, spec, f"{key}.mass").values())), spec, key)
+        column = columns.get(
+            next(iter(columns.matching(wanted, spec, f"{key}.mass").values())), spec, key, Use()
+        )
         if column.values.shape != (len(like.time), count) or not np.array_equal(column.time, like.time):
             raise SettingError(f"{key}.mass: {wanted!r} must be on the same rows and ids as {like.name!r}.")
         return column.values, column.unit or style_unit(columns.style, "mass")
@@ -205,7 +219,7 @@ def _mode_shape(spec: Variable, size: tuple[int, ...], columns: Columns, key: st
         )
     if spec.position:
         name = next(iter(columns.matching(spec.position, spec, f"{key}.position").values()))
-        place = columns.get(name, spec, key).values[0] / spec.length
+        place = columns.get(name, spec, key, Use()).values[0] / spec.length
         if place.shape != (count,):
             raise SettingError(
                 f"{key}.position: {name!r} does not have one value for each of {count} elements."

@@ -16,6 +16,7 @@ from mdreduce.readers.assemble import attrs_of, clock_of, columns_of, ids_of, to
 from mdreduce.readers.blocks import Block, join
 from mdreduce.readers.segment import Column, matching
 from mdreduce.readers.source import Source
+from mdreduce.readers.unsupported import why_no_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,24 +28,24 @@ FORMATS = {
     "netcdf": "netcdf",
     "edr": "gromacs_edr",
     "lammps-dump": "lammps_dump",
+    "lammps-ave-correlate": "lammps_correlate",
     "lammps-ave-chunk": "lammps_ave_chunk",
     "lammps-ave-time": "lammps_ave_time",
     "cp2k": "cp2k",
     "gpumd": "gpumd",
     "plumed": "plumed",
+    "colvars": "colvars",
+    "ipi": "ipi",
+    "evp": "espresso",
     "xvg": "gromacs_xvg",
     "lammps-log": "lammps_log",
     "namd": "namd",
     "amber": "amber",
+    "oszicar": "vasp",
     "openmm": "openmm",
     "ase": "ase",
     "table": "table",
 }
-BINARY_SUFFIXES = {".edr": "a GROMACS energy file", ".nc": "a NetCDF file"}
-NOT_TEXT = (
-    "is neither UTF-8 text nor in a binary format that can be read (edr, netcdf). "
-    "If it is a workbook or UTF-16 text, save it as CSV UTF-8."
-)
 
 
 class BlockSummary(NamedTuple):
@@ -124,12 +125,9 @@ def _module(format: str) -> ModuleType:
 
 
 def _recognise(source: Source) -> str:
-    format = next((name for name in FORMATS if _module(name).recognises(source.head)), None)
-    if format is None:
-        raise source.error(NOT_TEXT)
-    # Almost any text passes for a table, but under these names it is more likely the wrong file.
-    if format == "table" and (claimed := BINARY_SUFFIXES.get(source.path.suffix.lower())):
-        raise source.error(f"is not {claimed}. If it is a plain table, set `format: table`.")
+    format = next(name for name in FORMATS if _module(name).recognises(source.head))
+    if format == "table" and (problem := why_no_table(source.head, source.path.suffix.lower())):
+        raise source.error(problem)
     return format
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from mdreduce.core.errors import suggest
 from mdreduce.readers.blocks import Block, rises
+from mdreduce.readers.rounding import even_times
 from mdreduce.readers.segment import Column, wanted
 from mdreduce.readers.source import Source
 
@@ -28,7 +29,7 @@ def clock_of(block: Block) -> Clock:
     step = None if last.step is None else block.gather("step")
     step = step.astype(np.int64) if step is not None and rises(step) else None
     if time is not None and rises(time):
-        return Clock(time, last.time_unit, step)
+        return Clock(_unrounded(block, time, step), last.time_unit, step)
     if step is None:
         return Clock(np.arange(sum(len(piece.clock) for piece in block.pieces), dtype=float), "row")
     note = "" if time is None else "time stands still, goes back or has gaps, so rows are keyed on step"
@@ -42,11 +43,28 @@ def clock_of(block: Block) -> Clock:
     return Clock(step.astype(float), "step", step, note)
 
 
+def _unrounded(block: Block, time: np.ndarray, step: np.ndarray | None) -> np.ndarray:
+    """The even grid behind the times of the whole block or, failing that, behind those of each piece."""
+    if (even := even_times(time, step)) is not None:
+        return even
+    if len(block.pieces) == 1:
+        return time
+    ends = np.cumsum([len(piece.clock) for piece in block.pieces])
+    evened = time.copy()
+    for start, stop in pairwise([0, *ends]):
+        if (even := even_times(time[start:stop], None if step is None else step[start:stop])) is not None:
+            evened[start:stop] = even
+    return evened if rises(evened) else time
+
+
 def _repaired(time: np.ndarray, step: np.ndarray) -> np.ndarray | None:
     """Times that are missing or rounded alike, from the steps; None if the rest do not rise."""
     known = np.flatnonzero(np.isfinite(time))
     if len(known) < 2 or time[known[0]] == time[known[-1]] or (np.diff(time[known]) < 0).any():
         return None
+    if (even := even_times(time[known], step[known])) is not None:
+        time = time.copy()
+        time[known] = even
     known = known if rises(time[known]) else known[[0, -1]]
     slope = np.ptp(time[known]) / np.ptp(step[known])
     return slope * step + np.interp(step, step[known], time[known] - slope * step[known])
@@ -66,8 +84,9 @@ def attrs_of(block: Block, clock: Clock) -> dict[str, Any]:
     """What the segments say, the later winning. A block that is thermostatted in any part counts as such."""
     said = [segment.attrs for segment in block.segments]
     attrs = {key: value for one in said for key, value in one.items()}
-    if len({one.get("timestep") for one in said}) > 1:
-        del attrs["timestep"]
+    for key in ("timestep", "timestep_ps"):
+        if len({one.get(key) for one in said}) > 1:
+            del attrs[key]
     if "engine_error" not in said[-1]:
         attrs.pop("engine_error", None)  # a restart went on from there
     if row := _last_stage(block):
@@ -136,7 +155,13 @@ def to_dataset(source: Source, block: Block, clock: Clock, attrs: dict[str, Any]
 
 
 def _column_attrs(column: Column) -> dict[str, Any]:
-    optional = {"role": column.role, "per_atom": int(column.per_atom), "period": column.period}
+    optional = {
+        "role": column.role,
+        "per_atom": int(bool(column.per_atom)),
+        "maybe_per_atom": int(column.per_atom is None),
+        "period": column.period,
+        "quantity": column.quantity,
+    }
     return {"units": column.units} | {key: value for key, value in optional.items() if value}
 
 

@@ -6,10 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from mdreduce.readers.rounding import RARE_SHARE, even_times, rounding_error, spread_ties
 from mdreduce.readers.segment import Segment
 from mdreduce.readers.source import Source
 
 MOST_CLOCK_BREAKS = 100_000
+FEWEST_FRAME_TIES = 4
 LARGEST_STEP = 2.0**63
 
 
@@ -80,7 +82,7 @@ def rises(clock: np.ndarray) -> bool:
 
 
 def _layout(segment: Segment) -> tuple[object, ...]:
-    names = [(column.name, column.per_atom) for column in segment.columns]
+    names = [(column.name, bool(column.per_atom)) for column in segment.columns]
     clocks = (segment.step is None, segment.time is None, segment.time is not None and segment.time_unit)
     return names, clocks, segment.dimension
 
@@ -94,7 +96,7 @@ def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
     if clock is not None and not (rises(clock) and _whole_steps(segment).all()):
         if (falls := np.count_nonzero(clock[1:] < clock[:-1])) > max(1, 0.4 * (len(clock) - 1)):
             raise source.error(f"its clock goes back in {falls} of {len(clock)} rows. Sort the rows by time.")
-        segment = _separate_ties(_without_strays(segment))
+        segment = _separate_ties(_without_damaged_clocks(segment))
         clock = _clock(segment)
     if clock is None:
         clock = np.arange(len(segment.values), dtype=float)
@@ -103,9 +105,22 @@ def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
         raise source.error(
             f"its clock stops or goes back more than {MOST_CLOCK_BREAKS:,} times, so it is no time series."
         )
+    _refuse_frames(source, segment, clock)
     if len(clock):
         for start, stop in pairwise([0, *breaks.tolist(), len(clock)]):
             yield Piece(segment, start, clock[start:stop])
+
+
+def _refuse_frames(source: Source, segment: Segment, clock: np.ndarray) -> None:
+    """Of rows at one instant only the last is kept. That suits a restart, but not most of a file."""
+    tied = np.flatnonzero(clock[1:] == clock[:-1])
+    if len(tied) >= max(FEWEST_FRAME_TIES, 0.45 * len(clock)):
+        distinct = segment.values[tied] != segment.values[tied + 1]
+        if distinct.reshape(len(tied), -1).any(axis=1).mean() > 0.5:
+            raise source.error(
+                "has several lines to a record: most of its rows share their time with another. "
+                "Give each series its own column or its own file."
+            )
 
 
 def _whole_steps(segment: Segment) -> np.ndarray:
@@ -122,7 +137,7 @@ def take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:
     return replace(segment, values=segment.values[keep], step=step, time=time, notes=notes)
 
 
-def _without_strays(segment: Segment) -> Segment:
+def _without_damaged_clocks(segment: Segment) -> Segment:
     """Drop rows whose clock is damaged. Taken for a restart, one such row would erase many sound ones."""
     clock = _clock(segment)
     assert clock is not None
@@ -134,34 +149,43 @@ def _without_strays(segment: Segment) -> Segment:
 
 
 def _separate_ties(segment: Segment) -> Segment:
-    """Keep distinct rows whose times are equal only because they were printed with too few digits."""
-    if segment.step is not None or segment.time is None or len(segment.time) < 2:
+    """Keep distinct rows whose times are equal only because they were rounded."""
+    if _clock(segment) is not segment.time or segment.time is None or len(segment.time) < 2:
         return segment
     rows = segment.values.reshape(len(segment.time), -1)
-    repeated = (np.diff(segment.time) == 0) & (rows[1:] == rows[:-1]).all(axis=1)
-    segment = take(segment, np.append(~repeated, True))
+    tied = np.diff(segment.time) == 0
+    repeated = tied & (rows[1:] == rows[:-1]).all(axis=1)
+    # Among many distinct rows with equal times, a few may hold equal values by chance.
+    if 2 * np.count_nonzero(repeated) > np.count_nonzero(tied):
+        segment = take(segment, np.append(~repeated, True))
     assert segment.time is not None
     time, gaps = segment.time.copy(), np.diff(segment.time)
-    ties = np.count_nonzero(gaps == 0)
-    if not ties:
+    if gaps.all():
         return segment
     if not (gaps > 0).any():
         return replace(segment, time=None, notes=[*segment.notes, "time stands still, so rows are numbered"])
-    digit = np.log10(gaps[gaps > 0].min())
-    often = ties >= max(2, len(gaps) / 20) and abs(digit - round(digit)) < 1e-3
-    if not (often or segment.rows_never_repeat):
-        return segment
-    for stretch in np.split(time, np.flatnonzero(gaps < 0) + 1):
-        _spread(stretch, 10**digit)
-    note = f"kept {ties} distinct row(s) whose rounded times are equal, and spaced them evenly"
-    return replace(segment, time=time, notes=[*segment.notes, note])
+    restarts = (gaps < 0) if segment.step is None else (gaps < 0) | (np.diff(segment.step) <= 0)
+    for start, stop in pairwise([0, *np.flatnonzero(restarts) + 1, len(time)]):
+        if not gaps[start : stop - 1].all():
+            step = None if segment.step is None else segment.step[start:stop]
+            time[start:stop] = _without_ties(time[start:stop], step, segment.rows_never_repeat)
+    kept = np.count_nonzero(gaps == 0) - np.count_nonzero(np.diff(time) == 0)
+    notes = (
+        [f"kept {kept} distinct row(s) whose rounded times are equal, and spaced them evenly"] if kept else []
+    )
+    return replace(segment, time=time, notes=[*segment.notes, *notes])
 
 
-def _spread(time: np.ndarray, resolution: float) -> None:
-    """Make a rounded clock rise strictly, in place, keeping its ends."""
-    even = np.linspace(time[0], time[-1], len(time))
-    if time[-1] > time[0] and np.abs(even - time).max() <= 1.01 * resolution:
-        time[:] = even
-    else:
-        _, first, counts = np.unique(time, return_index=True, return_counts=True)
-        time += (np.arange(len(time)) - np.repeat(first, counts)) / np.repeat(counts, counts) * resolution
+def _without_ties(time: np.ndarray, step: np.ndarray | None, no_repeats: bool) -> np.ndarray:
+    """The times made to rise if their ties come from rounding; unchanged if the ties are repeated rows."""
+    if (even := even_times(time, step, no_repeats)) is not None:
+        return even
+    # Rounding ties a good share of the rows that are printed most coarsely, and a restart ties just one.
+    error, gaps = rounding_error(time), np.diff(time)
+    coarse = gaps[error[1:] > error.max() / 2]
+    one_digit_apart = (coarse > 0).any() and coarse[coarse > 0].min() < 3 * error.max()
+    often = np.count_nonzero(coarse == 0) >= max(2, RARE_SHARE * len(coarse))
+    # Equally many rows at each time are more likely the atoms or bins of one frame.
+    in_frames = np.ptp(np.unique(time, return_counts=True)[1]) == 0
+    is_rounded = no_repeats or step is not None or (often and one_digit_apart and not in_frames)
+    return spread_ties(time) if is_rounded else time

@@ -14,9 +14,18 @@ class Frames:
     """The frames under one header. Only the selected ids and columns stay in memory."""
 
     def __init__(
-        self, source: Source, columns: list[Column], id_column: int | None, numbered: bool = False
+        self,
+        source: Source,
+        columns: list[Column],
+        id_column: int | None,
+        numbered: bool = False,
+        patterns: Sequence[str] | None = None,
     ) -> None:
-        """Without an `id_column`, a line's id is its place in the frame. `numbered` lines start with that."""
+        """Without an `id_column`, a line's id is its place in the frame. `numbered` lines start with that.
+
+        `patterns` choose the columns to keep, in place of those that the caller asked for.
+        """
+        self.patterns = patterns or source.columns
         source.check_width(len(columns))
         self.source, self.columns, self.id_column, self.numbered = source, columns, id_column, numbered
         self.words: list[int] | None = None
@@ -27,7 +36,7 @@ class Frames:
         """Left empty by formats that give none."""
         self.expected: list[int] = []
         self.received: list[int] = []
-        self.spoilt: set[int] = set()
+        self.damaged_frames: set[int] = set()
         self._parsed: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def add(self, bodies: Sequence[bytes]) -> None:
@@ -50,7 +59,7 @@ class Frames:
         is_whole = len(first_row) == len(names)
         self.words = [place for place, field in enumerate(first_row) if is_whole and not is_number(field)]
         data = [place for place in range(len(names)) if place != self.id_column and place not in self.words]
-        self.kept = [data[at] for at in wanted(self.source.columns, [names[place] for place in data])]
+        self.kept = [data[at] for at in wanted(self.patterns, [names[place] for place in data])]
         if self.words and self.source.columns is None:
             self.source.note(f"skipped the text in {', '.join(repr(names[place]) for place in self.words)}")
         if not self.kept:
@@ -61,10 +70,10 @@ class Frames:
         """`frame` and `ids` give each line's frame and its place there."""
         values, others = parse_lines(text, len(self.columns), self.words or ())
         if others:
-            self.spoilt.update(frame[list(others)].tolist())
+            self.damaged_frames.update(frame[list(others)].tolist())
             frame, ids = np.delete(frame, list(others)), np.delete(ids, list(others))
         if self.numbered:
-            self.spoilt.update(frame[values[:, 0] != ids].tolist())
+            self.damaged_frames.update(frame[values[:, 0] != ids].tolist())
         if self.id_column is not None:
             ids = np.nan_to_num(values[:, self.id_column]).clip(-1, 2.0**62).astype(np.int64)
         if self.source.select is not None:
@@ -73,10 +82,15 @@ class Frames:
         self.source.reserve(len(ids) * len(self.kept))
         self._parsed.append((frame, ids, values.take(self.kept, axis=1)))
 
+    def whole(self) -> np.ndarray:
+        """Whether each frame is complete and undamaged."""
+        whole = np.equal(self.received, self.expected)
+        whole[list(self.damaged_frames)] = False
+        return whole
+
     def segment(self, dimension: str, **rest: Any) -> Segment:
         """The complete frames. An id that a frame lacks is NaN there."""
-        whole = np.equal(self.received, self.expected)
-        whole[list(self.spoilt)] = False
+        whole = self.whole()
         if self.skips_values:
             ids = np.arange(np.max(self.received, initial=0)) + 1
             values = np.empty((np.count_nonzero(whole), 0, len(self.kept)))

@@ -40,9 +40,10 @@ UNIT_WORD = re.compile(r"[^\W\d_]+|%")
 UNIT_FORM = re.compile(r"(1/)?u(\^-?\d)?([/* ]u(\^-?\d)?)*")
 JOINED_UNIT = re.compile(r"(.+?)(?:_| ?/ ?| in )(fs|ps|ns|us|K|eV|(?:kJ|kcal) ?/ ?mol)", re.IGNORECASE)
 PER_ATOM = re.compile(r"(/N|/ ?atom|[ _]per[ _]atom)$", re.IGNORECASE)
+HOOMD_NAMESPACE = re.compile(r"^(.+\.)?(Simulation|ThermodynamicQuantities)\.")
 # By the letters of the name without its unit, in lower case.
 ROLES = {
-    "temperature": "temp|temperature",
+    "temperature": "temp|(kinetic)?temperature",
     "kinetic_energy": "ke|ekin|ektot|kin|kineng|kinetic(en|energy)?",
     "potential_energy": "pe|epot|eptot|pot|poteng|potential(energy)?",
     "total_energy": "etot|etotal|toteng|totalenergy",
@@ -95,7 +96,7 @@ def columns_from(headings: Sequence[str]) -> list[Column]:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\s_.#-]", "", name.casefold())
+    return re.sub(r"[\s_.#-]", "", HOOMD_NAMESPACE.sub("", name).casefold())
 
 
 def _split(heading: str) -> tuple[str, str, bool]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mdreduce.readers.frames import Frames
+from mdreduce.readers.lammps_columns import quantity_of
 from mdreduce.readers.lammps_yaml import yaml_keywords, yaml_rows
 from mdreduce.readers.numbers import read_rows
 from mdreduce.readers.segment import Column, Segment
@@ -14,7 +15,6 @@ MARK = re.compile(rb"(.*\n)?# (Time-averaged data|TimeStep (Number-of-rows|[cfv]
 FIRST_FRAME = re.compile(rb"(?:.*\n){3}\d+ (\d+)(?: \S+)?\r?\n((?: *\d+ .*\n)+)")
 FRAME_HEAD = re.compile(rb"(\d+) (\d{1,10})(?: \S+)?\s*")
 YAML_STEP = re.compile(rb"^ ++(\d++):\n", re.MULTILINE)
-ROLES = {"c_thermo_temp": "temperature"}
 
 
 def recognises(head: bytes) -> bool:
@@ -46,7 +46,7 @@ def segments(source: Source) -> Iterator[Segment]:
         elif not titles or len(titles[-1]) < 2:
             continue
         elif has_frames or titles[-1][0] in ("Row", "Chunk") or _counts_rows(titles[-2:][0]):
-            yield _frames(source, titles[-1], body)
+            yield read_frames(source, titles[-1], body)
         else:
             yield _scalars(source, titles[-1], body)
 
@@ -55,15 +55,21 @@ def _counts_rows(title: list[str]) -> bool:
     return any(word.startswith("Number-of-") for word in title)
 
 
+def _column(name: str) -> Column:
+    if name == "c_thermo_temp":
+        return Column(name, role="temperature", quantity="temperature")
+    return Column(name, quantity=quantity_of(name))
+
+
 def _scalars(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
-    columns = [Column(names[0], role="step"), *(Column(name, role=ROLES.get(name, "")) for name in names[1:])]
+    columns = [Column(names[0], role="step"), *map(_column, names[1:])]
     return read_rows(source, columns, body)
 
 
-def _frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
+def read_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
     """Each frame is a line "step count [total]" and then lines numbered from 1 to count."""
     key = names.index("OrigID") if "OrigID" in names else 0
-    frames = Frames(source, [Column(name) for name in names], key, numbered=True)
+    frames = Frames(source, [_column(name) for name in names], key, numbered=True)
     due = count = 0
     for text in body:
         lines, bodies, at = text.splitlines(keepends=True), [b""], 0

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
 from mdreduce.core.unit_styles import LAMMPS_STYLES
 from mdreduce.readers.frames import Frames
+from mdreduce.readers.lammps_box import CARTESIAN, add_cartesian, derivable
+from mdreduce.readers.lammps_columns import in_style, quantity_of
 from mdreduce.readers.numbers import is_number, to_number
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source, decode
@@ -14,13 +17,13 @@ from mdreduce.readers.source import Source, decode
 ITEM = b"ITEM: "
 # The rest of an item and of its line. A run that was killed and then appended to leaves either cut short.
 REST, REST_OF_LINE = (rb"[^%s]*+(?:I(?!TEM: )[^%s]*+)*+" % (stop, stop) for stop in (b"I", b"I\n"))
-# The items that lead up to a frame's atoms: the step, the count, the time, the units and the columns' names.
+# The items that lead up to a frame's atoms: the step, the count, time, units, box and columns' names.
 HEADER = re.compile(
-    rb"ITEM: (?:(?:TIMESTEP *\n(%s)|NUMBER OF ATOMS *\n(%s)|TIME *\n(%s)|UNITS *\n(%s)|(?!ATOMS)%s)ITEM: )*"
-    rb"ATOMS(%s)\n?" % (*[REST] * 5, REST_OF_LINE)
+    rb"ITEM: (?:(?:TIMESTEP *\n(%s)|NUMBER OF ATOMS *\n(%s)|TIME *\n(%s)|UNITS *\n(%s)"
+    rb"|BOX BOUNDS(%s)|(?!ATOMS)%s)ITEM: )*"
+    rb"ATOMS(%s)\n?" % (*[REST] * 6, REST_OF_LINE)
 )
 LONGEST_HEADER = 10_000
-KINDS = {"velocity": "v[xyz]", "length": "[xyz]u?", "mass": "mass"}
 YAML_START = re.compile(rb"---\s+creator: LAMMPS")
 MOST_ATOMS = 10**10
 
@@ -29,20 +32,19 @@ def recognises(head: bytes) -> bool:
     return head.lstrip().startswith(ITEM) or bool(YAML_START.match(head))
 
 
-def quantity_of(name: str) -> str:
-    """What a per-atom keyword such as vx measures, or ""."""
-    return next((kind for kind, names in KINDS.items() if re.fullmatch(names, name)), "")
-
-
 def segments(source: Source) -> Iterator[Segment]:
     if YAML_START.match(source.head):
         raise source.error("is a dump of style yaml. Write it with `dump custom`.")
+    if b"ITEM: ENTRIES" in source.head:
+        raise source.error("is a dump of style local, whose entries have no lasting ids. Use `dump custom`.")
     frames: Frames | None = None
+    derived: list[str] = []
+    boxes: list[bytes] = []
     header, units, atoms, in_frame = b"", b"", -1, False
     for chunk in _chunks(source):
         parts = iter(HEADER.split(chunk) if b":" in chunk else [chunk])
         bodies = [_whole_lines(next(parts)) * in_frame]
-        for step, count, time, style, names, lines in zip(*[parts] * 6, strict=True):
+        for step, count, time, style, box, names, lines in zip(*[parts] * 7, strict=True):
             step, count, units = (step or b"")[:100].strip(), (count or b"")[:100].strip(), style or units
             if not (in_frame := step.isdigit() and count.isdigit()):
                 source.note("dropped a frame whose header is damaged")
@@ -52,8 +54,11 @@ def segments(source: Source) -> Iterator[Segment]:
             if frames is None or (names != header and names.strip() != header.strip()):
                 if frames:
                     frames.add(bodies)
-                    yield _segment(frames, units)
-                frames, header, bodies = _open(source, decode(names).split()), names, [b""]
+                    yield _segment(frames, units, derived, boxes)
+                frames, derived = _open(source, decode(names).split())
+                header, bodies, boxes = names, [b""], []
+            if derived:
+                boxes.append(box or b"")
             frames.steps.append(float(step))
             frames.times.append(to_number(time) if time and is_number(time) else np.nan)
             frames.expected.append(atoms)
@@ -61,7 +66,7 @@ def segments(source: Source) -> Iterator[Segment]:
         if frames:
             frames.add(bodies)
     if frames:
-        yield _segment(frames, units)
+        yield _segment(frames, units, derived, boxes)
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
@@ -91,19 +96,27 @@ def _first_count(source: Source, before: int, count: int, step: str) -> int:
     return count
 
 
-def _open(source: Source, names: list[str]) -> Frames:
+def _open(source: Source, names: list[str]) -> tuple[Frames, list[str]]:
+    """The frames under these names, and the Cartesian coordinates to work out from scaled ones."""
     if not set(names) - {"id"}:
         raise source.error("its ITEM: ATOMS line names no columns of values.")
     if "id" not in names:
         source.note("has no atom ids, so atoms are matched by their place in each frame")
-    return Frames(source, [Column(name) for name in names], names.index("id") if "id" in names else None)
+    derived = [name for name in derivable(names) if name in (source.columns or ())]
+    # In a tilted box, each coordinate depends on the others.
+    patterns = (
+        [*source.columns, *(name for name in names if name in CARTESIAN)] if derived else source.columns
+    )
+    id_column = names.index("id") if "id" in names else None
+    return Frames(source, [Column(name) for name in names], id_column, patterns=patterns), derived
 
 
-def _segment(frames: Frames, units: bytes) -> Segment:
+def _segment(frames: Frames, units: bytes, derived: list[str], boxes: list[bytes]) -> Segment:
     segment = frames.segment("atom", attrs={})
-    if (name := decode(units).strip()) in LAMMPS_STYLES:
-        style = LAMMPS_STYLES[name]
-        segment.attrs["unit_style"], segment.time_unit = name, style.time
-        for index, column in enumerate(segment.columns):
-            segment.columns[index] = column._replace(units=getattr(style, quantity_of(column.name), ""))
+    if derived:
+        add_cartesian(frames.source, segment, derived, list(compress(boxes, frames.whole())))
+    style = name if (name := decode(units).strip()) in LAMMPS_STYLES else None
+    if style:
+        segment.attrs["unit_style"], segment.time_unit = style, LAMMPS_STYLES[style].time
+    segment.columns = [in_style(column, quantity_of(column.name), style) for column in segment.columns]
     return segment

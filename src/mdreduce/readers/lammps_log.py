@@ -3,64 +3,28 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-
-import numpy as np
 
 from mdreduce.core.unit_styles import LAMMPS_STYLES
+from mdreduce.readers import lammps_thermo as thermo
 from mdreduce.readers.lammps_setup import Setup
-from mdreduce.readers.lammps_yaml import yaml_keywords, yaml_rows
-from mdreduce.readers.numbers import Rows
+from mdreduce.readers.lammps_thermo import MULTI_START, Table
+from mdreduce.readers.lammps_yaml import yaml_keywords
+from mdreduce.readers.numbers import Rows, is_number
 from mdreduce.readers.segment import Segment
-from mdreduce.readers.source import Source, quote
+from mdreduce.readers.source import Source, decode, quote
 
 MEMORY_LINES = ("Per MPI rank memory allocation", "Memory usage per processor")
 MARKS = (*MEMORY_LINES, "LAMMPS (", "Loop time of ", "thermo_style ")
 BANNER = re.compile(rb"LAMMPS \(")
 HEADER = re.compile(r"[A-Za-z_][^\s:=]*(\s+[A-Za-z_][^\s:=]*)*+")
-MULTI_START = re.compile(r"-+ Step +(\d+) -+ CPU = *(\S+)")
-MULTI_PAIR = re.compile(r"(\S+) *= *(\S+)")
-MULTI_LINE = re.compile(r"(?:[^\s=]++ *= *\S++\s*)++")
 ATOM_COUNT = re.compile(rb"^ +(\d+) atoms$", re.MULTILINE)
 CREATED = re.compile(r"Created (\d+) atoms$|Deleted \d+ atoms, new total = (\d+)$")
-LOOP_END = re.compile(r"Loop time of .* with (\d+) atoms")
+LOOP_END = re.compile(r"Loop time of .* for (\d+) steps with (\d+) atoms")
 
 
 def recognises(head: bytes) -> bool:
     lines = b"\n" + head
     return any(f"\n{mark}".encode() in lines for mark in MARKS) or b"MPI processor grid\n" in head
-
-
-@dataclass
-class Table:
-    """The thermo output of one run."""
-
-    headings: list[str]
-    rows: Rows
-    layout: str
-    step_width: int = 0
-    """Of the first row's right-aligned step. A line that is not so aligned came from `fix print`."""
-
-    def add(self, lines: bytes) -> None:
-        if self.layout == "yaml":
-            lines = yaml_rows(lines)
-        elif self.step_width and _has_unindented_line(lines):
-            printed = re.compile(rb"^\S{1,%d}(?: .*)?\n" % (self.step_width - 1), re.MULTILINE)
-            self.rows.damaged += [line[:-1] for line in printed.findall(lines)]
-            lines = printed.sub(b"", lines)
-        self.rows.add(lines)
-
-    @cached_property
-    def record(self) -> re.Pattern[bytes]:
-        """A step of the multi layout with the next right behind it, to which the last two groups belong."""
-        start = MULTI_START.pattern.encode()
-        pairs = (rb"\s++%s *+= *+(\S++)" % re.escape(name.encode()) for name in self.headings[2:])
-        return re.compile(rb"%s.*+%s\s*\n(?=%s)" % (start, b"".join(pairs), start))
-
-
-def _has_unindented_line(lines: bytes) -> bool:
-    codes = np.frombuffer(lines, np.uint8)
-    return lines[:1] > b" " or bool(((codes[:-1] == ord("\n")) & (codes[1:] > ord(" "))).any())
 
 
 @dataclass
@@ -74,11 +38,18 @@ class Log:
     table_ended: bool = False
     """The table is complete, but the lines that follow may yet show it to be a minimisation."""
     header_is_due: bool = False
-    header: list[str] = field(default_factory=list)
-    last_header: list[str] = field(default_factory=list)
+    """A run has begun, and the next line of text is its header."""
+    header: str = ""
+    """A header whose rows have not come yet."""
+    header_opens_run: bool = False
+    unread_header: str = ""
+    """The last run's header, if its rows could not be matched to it."""
+    last_header: str = ""
+    last_headings: list[str] = field(default_factory=list)
     record: list[tuple[str, str]] = field(default_factory=list)
     """The names and values of the current step in the multi layout."""
     atoms: int = 0
+    steps_run: int | None = None
     minimisations: int = 0
     error: str = ""
 
@@ -90,7 +61,11 @@ class Log:
             self.numbers(lines[:start])
             self.text("LAMMPS (")
             return
-        if self.header:
+        if self.header_is_due and not all(map(is_number, (parts := lines.partition(b"\n"))[0].split())):
+            # A header whose first name starts with a digit.
+            self._take_header(decode(parts[0]).strip())
+            lines = parts[2]
+        if lines and (self.header or self.header_is_due) and not self.record and not lines.isspace():
             self._open_if_rows_fit(lines)
         if self.table and not self.table_ended and self.table.layout != "multi":
             self.table.add(lines)
@@ -110,19 +85,22 @@ class Log:
         return start
 
     def text(self, line: str) -> None:
-        if self.record and MULTI_LINE.fullmatch(line):
-            self.record += MULTI_PAIR.findall(line)
+        if self.record and (pairs := self._pairs(line)):
+            self.record += pairs
         elif start := MULTI_START.match(line):
             self._end_record()
             self.record = [("Step", start[1]), ("CPU", start[2])]
+            self.header_is_due = False
         elif line.startswith("Loop time of "):
             self._end_record()
             self.table_ended = True
-            self.atoms = int(end[1]) if (end := LOOP_END.match(line)) else self.atoms
+            if end := LOOP_END.match(line):
+                self.steps_run, self.atoms = int(end[1]), int(end[2])
         elif line.startswith("Performance: "):
-            self.setup.confirm(line)
+            self.setup.check_timestep(line)
         elif line.startswith("Minimization stats"):
             self.close(minimisation=True)
+            self.unread_header = ""
         elif line.startswith("ERROR"):
             self._fail(line)
         elif line.startswith(MEMORY_LINES):
@@ -133,10 +111,17 @@ class Log:
         elif not self._take_header(line):
             self._follow(line)
 
+    def _pairs(self, line: str) -> list[tuple[str, str]]:
+        """The names and values on a line of the multi layout; none if it is another kind of line."""
+        name = thermo.name_pattern(self.setup.renamed, r"[^\s=]++")
+        pair = rf"({name}) *= *(\S++)\s*"
+        return re.findall(pair, line) if re.fullmatch(f"(?:{pair})++", line) else []
+
     def _take_header(self, line: str) -> bool:
-        words = line.split()
-        if (self.header_is_due or "Step" in words or words == self.last_header) and HEADER.fullmatch(line):
-            self.header = words
+        is_due = self.header_is_due and not line.startswith(("WARNING", "For more information", "---"))
+        if is_due or line == self.last_header or ("Step" in line.split() and HEADER.fullmatch(line)):
+            self.header, self.unread_header = line, ""
+            self.header_is_due, self.header_opens_run = False, is_due
             return True
         if self.table and not self.table_ended and line[:3].lower() in ("nan", "inf"):
             self.table.add(line.encode() + b"\n")
@@ -144,7 +129,7 @@ class Log:
 
     def _follow(self, line: str) -> None:
         running = self.table and not self.table_ended
-        if line.startswith(("LAMMPS (", "Setting up ")) or (self.table_ended and self.setup.heeds(line)):
+        if line.startswith(("LAMMPS (", "Setting up ")) or (self.table_ended and self.setup.is_command(line)):
             self.close()  # what follows a table must not be taken to describe it
         elif running or self.record:
             return  # printed by a fix, however much it looks like a command
@@ -155,21 +140,40 @@ class Log:
         self.setup.follow(line)
 
     def _open_if_rows_fit(self, lines: bytes) -> None:
-        first_lines = lines[:20_000].split(b"\n", 8)[:8]
-        row = next((line for line in first_lines if len(line.split()) == len(self.header)), None)
-        if row is not None:
-            self._open(self.header, "columns")
-            assert self.table
-            step_leads = self.setup.columns(self.header)[0].role == "step"
-            if step_leads and self.setup.may_print() and (step := re.match(rb" +\d+", row)):
-                self.table.step_width = step.end()
-        self.header = []
+        header, self.header = self.header, ""
+        first_lines = lines[:200_000].split(b"\n", 8)[:8]
+        splits = list(thermo.header_splits(header, self.setup.renamed)) if header else []
+        fits = ((row, names) for row in first_lines for names in splits if len(row.split()) == len(names))
+        row, headings = next(fits, (b"", []))
+        if not headings:
+            if self.header_opens_run or self.header_is_due:
+                self.unread_header = header or quote(first_lines[0])
+            self.header_is_due = False
+            return
+        self._open(headings, "columns")
+        assert self.table
+        self.last_header, texts = header, self.setup.printed_texts()
+        # A line of another width is no row anyway.
+        self.table.printed = [
+            thermo.printed_line(text)
+            for text in texts
+            if len(thermo.SUBSTITUTION.sub("0", text).split()) == len(headings)
+        ]
+        if any(printed.match(row + b"\n") for printed in self.table.printed):
+            raise self.source.error(
+                "its thermo rows cannot be told from the lines of `fix print`. Give that fix `screen no`."
+            )
+        if texts or not self.setup.fully_echoed:
+            step_leads = self.setup.columns(headings[:1])[0].role in ("step", "")
+            self.table.misaligned = thermo.misaligned_line(row, step_leads and row.split()[0].isdigit())
+            self.table.ends_in_blank = row.endswith(b" ")
 
     def _open(self, headings: list[str], layout: str) -> None:
         self.close()
         if headings:
             self.table = Table(headings, Rows(self.source, len(headings)), layout)
-            self.last_header, self.header_is_due = headings, False
+            self.last_headings, self.header_is_due, self.header, self.unread_header = headings, False, "", ""
+            self.steps_run = None
 
     def _end_record(self, cut: bool = False) -> None:
         record, self.record = self.record, []
@@ -177,7 +181,7 @@ class Log:
             return
         names, row = [name for name, _ in record], " ".join(value for _, value in record).encode()
         running = self.table is not None and not self.table_ended
-        if not running and cut and names != self.last_header:
+        if not running and cut and names != self.last_headings:
             self.source.note(f"dropped step {record[0][1]}, whose output may be incomplete")
             return
         if not running:
@@ -204,22 +208,29 @@ class Log:
             self.minimisations += 1
             self.setup.finish_run()
             return
-        setup = self.setup
-        segment = Segment.from_table(
-            setup.columns(table.headings),
-            table.rows.values(),
+        self.found.append(self._segment(table))
+        self.setup.finish_run()
+
+    def _segment(self, table: Table) -> Segment:
+        setup, values, notes = self.setup, table.rows.values(), []
+        if not setup.fully_echoed and setup.units:
+            shown = thermo.shows_normalised(setup.columns(table.headings), values, setup.units)
+            setup.normalised = setup.normalised if shown is None else shown
+            if not setup.command and setup.normalised is None and setup.units == "lj":
+                notes.append("no commands are echoed, so energies are taken as per atom, the default in lj")
+        columns = thermo.with_step(setup.columns(table.headings), values, self.steps_run)
+        if "Dt" in table.headings and len(values):
+            setup.note_timesteps(values[:, table.headings.index("Dt")])
+        return Segment.from_table(
+            columns,
+            values,
             time_unit=LAMMPS_STYLES[setup.units].time if setup.units else "",
             attrs=setup.attrs() | ({"atoms": self.atoms} if self.atoms else {}),
             damaged=table.rows.damaged,
+            notes=notes,
             clock_was_reset=setup.clock_was_reset,
             was_disturbed=setup.was_disturbed,
         )
-        if not setup.command and setup.normalised is None and setup.units == "lj":
-            segment.notes.append(
-                "no commands are echoed, so energies are taken as per atom, the default in lj"
-            )
-        self.found.append(segment)
-        setup.finish_run()
 
 
 def segments(source: Source) -> Iterator[Segment]:
@@ -230,6 +241,11 @@ def segments(source: Source) -> Iterator[Segment]:
         else:
             log.numbers(part)
     log.close()
+    if log.unread_header:
+        raise source.error(
+            f"the rows of its last run do not fit their header, {log.unread_header[:200]!r}. "
+            "Give each column a name without blanks, and separate the values by blanks."
+        )
     if not log.found and log.error:
         raise source.error(f"holds no dynamics: LAMMPS stopped with {log.error}")
     if not log.found and log.minimisations:

@@ -1,45 +1,18 @@
-"""What a LAMMPS log says about a run outside its thermo table: units, timestep, fixes and column meanings."""
+"""What a LAMMPS log says about a run outside its thermo table: units, timestep, fixes and column names."""
 
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from mdreduce.core.unit_styles import LAMMPS_STYLES
+from mdreduce.readers.headings import columns_from
+from mdreduce.readers.lammps_columns import REFERENCE, Definitions
+from mdreduce.readers.lammps_timestep import PICOSECONDS, Timestep, timestep_range
 from mdreduce.readers.segment import Column
 
-# By thermo keyword and by default heading, in lower case.
-ROLES = {
-    "step": "step",
-    "timestep": "step",
-    "time": "time",
-    "temp": "temperature",
-    "ke": "kinetic_energy",
-    "kineng": "kinetic_energy",
-    "pe": "potential_energy",
-    "poteng": "potential_energy",
-    "etotal": "total_energy",
-    "toteng": "total_energy",
-    "econserve": "conserved_energy",
-}
-KINDS = {
-    "energy": r"ke|pe|(kin|pot|tot)eng|enthalpy|e_?(total|conserve|couple|vdwl|coul|pair|bond|angle|dihed"
-    r"|imp|impro|mol|long|tail)",
-    "temperature": "temp",
-    "time": "time|dt",
-    "length": r"l[xyz]|[xyz](lo|hi|lat)|xy|xz|yz|cell[abc]",
-}
-PRESSURE = re.compile(r"press|p(xx|yy|zz|xy|xz|yz)")
-PRESSURE_UNITS = {
-    "lj": "epsilon/sigma^3",
-    "real": "atm",
-    "metal": "bar",
-    "si": "Pa",
-    "cgs": "dyn/cm^2",
-    "electron": "Pa",
-    "micro": "pg/(um*us^2)",
-    "nano": "ag/(nm*ns^2)",
-}
 THERMOSTAT = re.compile(
     r"(rigid/|tg|uef/)?n[vp]t(/.*)?|langevin(/.*)?|temp/.*|gl[de]|gjf|ffl|qtb|qbmsst|ttm(/.*)?|nphug|nvk"
     r"|nve/dotc/langevin|pimd.*|brownian.*"
@@ -48,17 +21,19 @@ INTEGRATOR = re.compile(r"nve(/(sphere|asphere|omp|kk|gpu|intel))*|rigid(/nve)?(
 # Fixes that do no work on the atoms, and pair styles that do.
 PASSIVE = re.compile(r"ave/.*|print|store/.*|vector|halt|balance|property/atom|enforce2d|shake|rattle")
 FRICTION = ("gran", "lubricate", "sph", "sdpd", "edpd", "mdpd", "tdpd")
-# Computes that thermo output divides by the number of atoms when it normalises.
-ENERGY_COMPUTE = re.compile(
-    r"(ke|pe|ke/rigid|erotate/(a?sphere|rigid)|pair|bond|angle|dihedral|improper)(/kk)?"
-)
 COMMAND = re.compile(
     r"units|timestep|create_box|read_|echo|clear|thermo_|(un)?fix|pair_style|reset_t|run|minimize"
-    r"|compute |velocity|displace_atoms|change_box"
+    r"|compute\s|variable\s|velocity|displace_atoms|change_box|dimension"
 )
+WORD = re.compile(r'''"""(.*?)"""|"([^"]*)"|'([^']*)'|(#.*|[^\s#]+)''')
 SET_UP_LINE = re.compile(r"(Unit style|Time step) *: *(\S+)$")
-PERFORMANCE = re.compile(r"Performance: ([\d.]+) (tau|ns)/day,.* ([\d.]+) timesteps/s")
-TIME_UNITS_IN_NS = {"tau": 1.0, "fs": 1e6, "ps": 1e3, "ns": 1.0, "us": 1e-3, "s": 1e-9}
+DEFAULT_KEYWORDS = ["step", "temp", "epair", "emol", "etotal", "press"]
+# The default headings that have no unit here. Any other such heading was set by `colname`.
+INTENSIVE = re.compile(
+    r"Volume|Density|Atoms|Bonds|Angles|Diheds|Impros|Ela\w+|([TS]/)?CPU\w*|TimeoutLeft|Part|F(max|norm)"
+    r"|Nbuild|Ndanger|Cell\w+"
+)
+STYLE_BY_SPEED_UNIT = {"tau": "lj", "fs": "electron"}
 
 
 @dataclass
@@ -66,16 +41,21 @@ class Setup:
     """The settings in force. None means that the log does not determine one."""
 
     units: str | None = None
-    timestep: float | None = None
-    stated_timestep: float | None = None
-    """One that a restart file may have overridden."""
+    timestep: Timestep = field(default_factory=Timestep)
+    timestep_was_printed: bool = False
+    """Whether the set-up lines of the current run gave the timestep at its start."""
+    timestep_changed: bool = False
+    """Whether the current run ended with another timestep than it began with."""
+    timestep_ps: float | None = None
+    """The current run's timestep where the unit style is unknown."""
     last_run: tuple[str | None, float | None] = (None, None)
     """The units and timestep of the run before, which a restart file written by it restores."""
+    dimension: int = 3
     normalised: bool | None = None
-    keywords: list[str] = field(default_factory=list)
+    keywords: list[str] = field(default_factory=DEFAULT_KEYWORDS.copy)
     renamed: dict[str, str] = field(default_factory=dict)
-    fixes: dict[str, list[str]] = field(default_factory=dict)
-    computes: dict[str, list[str]] = field(default_factory=lambda: {"thermo_pe": ["pe"]})
+    """The keyword behind each heading that `thermo_modify colname` has set."""
+    defined: Definitions = field(default_factory=Definitions)
     pair_styles: list[str] = field(default_factory=list)
     was_disturbed: bool = False
     """Whether velocities or positions were set since the last run."""
@@ -85,8 +65,23 @@ class Setup:
     minimising: bool = False
     clock_was_reset: bool = False
 
+    @property
+    def fully_echoed(self) -> bool:
+        return self.seen_from_start and bool(self.command)
+
+    @property
+    def timestep_varies(self) -> bool:
+        return self.timestep_changed or any(
+            fix[0].startswith("dt/reset") for fix in self.defined.fixes.values()
+        )
+
+    @property
+    def is_normalised(self) -> bool:
+        return self.units == "lj" if self.normalised is None else self.normalised
+
     @staticmethod
-    def heeds(line: str) -> bool:
+    def is_command(line: str) -> bool:
+        """Whether the line starts like one of the commands that are followed here."""
         return bool(COMMAND.match(line))
 
     def follow(self, line: str) -> None:
@@ -94,123 +89,159 @@ class Setup:
         if found := SET_UP_LINE.match(line):
             if found[1] == "Time step":
                 self._set_timestep(found[2])
+                self.timestep_was_printed = True
             elif found[2] in LAMMPS_STYLES:
                 self.units = found[2]
         elif line.startswith("Setting up "):
             self.minimising = "minimization" in line
         elif line.startswith("LAMMPS ("):
             self._start_afresh()
-        elif self.heeds(line) and "$" not in (command := line.partition("#")[0]):
-            # A command with variables is echoed again once they are substituted.
-            self._follow_command(command.split())
+        elif self.is_command(line):
+            words = [word for word in WORD.findall(line) if not word[-1].startswith("#")]
+            # A command with variables outside quotes is echoed again once they are substituted.
+            if not any("$" in unquoted for *_, unquoted in words):
+                self._follow_command(["".join(word) for word in words])
 
     def _follow_command(self, words: list[str]) -> None:
         match words:
             case ["units", style] if style in LAMMPS_STYLES:
-                self.units, self.timestep = style, LAMMPS_STYLES[style].timestep
+                self.units, self.timestep = style, Timestep(LAMMPS_STYLES[style].timestep)
             case ["timestep", value]:
                 self._set_timestep(value)
+            case ["dimension", "2"]:
+                self.dimension = 2
             case ["create_box" | "read_data", *_] if self.seen_from_start and self.units is None:
-                self.units, self.timestep = "lj", self.timestep or LAMMPS_STYLES["lj"].timestep
+                self.units = "lj"
+                self.timestep = Timestep(self.timestep.value or LAMMPS_STYLES["lj"].timestep)
             case ["read_restart", *_]:
-                self.stated_timestep, self.timestep = self.timestep, self.last_run[1]
+                self.timestep = Timestep(self.last_run[1], doubted=self.timestep.value)
                 self.units = self.units or self.last_run[0]
             case ["echo", "none" | "screen"]:
                 self.seen_from_start, self.command = False, ""
+                self.timestep.doubt()
             case ["clear"]:
                 self._start_afresh()
             case ["thermo_style", _, *keywords]:
-                self.normalised, self.keywords, self.renamed = None, keywords, {}
+                self.normalised, self.keywords, self.renamed = None, keywords or DEFAULT_KEYWORDS, {}
             case ["thermo_modify", *options]:
                 self._modify_thermo(options)
             case ["fix", name, _, *style] if style:
-                self.fixes[name] = style
+                self.defined.fixes[name] = style
             case ["unfix", name]:
-                self.fixes.pop(name, None)
+                self.defined.fixes.pop(name, None)
+            case ["compute", name, _, *style] if style:
+                self.defined.computes[name] = style
+            case ["variable", name, *style] if style:
+                self.defined.variables[name] = style
             case ["pair_style", *styles]:
                 self.pair_styles = styles
-            case ["compute", name, _, *style] if style:
-                self.computes[name] = style
             case ["velocity" | "displace_atoms" | "change_box", _, how, *_] if how != "zero":
                 self.was_disturbed = True
             case ["reset_timestep", *_]:
                 self.clock_was_reset = True
             case ["run" | "minimize" | "minimize/kk" as command, _, *_]:
                 self.command, self.minimising = command, command != "run"
+        self.defined.complete = self.fully_echoed
 
     def finish_run(self) -> None:
         if not self.minimising:
             self.clock_was_reset = self.was_disturbed = False
-        self.minimising, self.last_run = False, (self.units, self.timestep)
+            # What fix dt/reset left, or what a command that is not echoed set, holds only if it is measured.
+            if not self.command if self.timestep.measured else self.timestep_varies:
+                self.timestep.doubt()
+        self.timestep.measured = self.timestep_was_printed = self.timestep_changed = self.minimising = False
+        self.last_run, self.timestep_ps = (self.units, self.timestep.value), None
 
     def _start_afresh(self) -> None:
         vars(self).update(vars(Setup(last_run=self.last_run, seen_from_start=True)))
 
     def _set_timestep(self, text: str) -> None:
         if re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text):
-            self.timestep = float(text) or None
+            self.timestep = Timestep(float(text) or None)
 
     def _modify_thermo(self, options: list[str]) -> None:
         for option, value, after in zip(options, options[1:], [*options[2:], ""], strict=False):
             if option == "norm":
                 self.normalised = value in ("yes", "on", "true", "1")
-            elif option == "colname":
-                by_place = dict(zip(map(str, range(-len(self.keywords), 0)), self.keywords, strict=True))
-                by_place |= {str(place): keyword for place, keyword in enumerate(self.keywords, 1)}
-                self.renamed[after] = by_place.get(value, value)
+            elif option == "colname" and after.strip():
+                self.renamed[after.strip()] = self._keyword_at(value)
 
-    def confirm(self, performance_line: str) -> None:
-        """The speed is given both in time and in steps a day, which can confirm a timestep in doubt."""
-        if not (found := PERFORMANCE.match(performance_line)):
+    def _keyword_at(self, place: str) -> str:
+        """The keyword that `colname` means by a number, counted from 1 or back from -1, or by a keyword."""
+        if not re.fullmatch(r"-?\d{1,6}", place):
+            return place
+        up_to = (self.keywords if int(place) > 0 else self.keywords[::-1])[: abs(int(place))]
+        # A wildcard stands for an unknown number of columns.
+        is_sure = len(up_to) == abs(int(place)) > 0 and not any("*" in keyword for keyword in up_to)
+        return up_to[-1] if is_sure else "c_unknown"
+
+    def check_timestep(self, performance_line: str) -> None:
+        """The speed is given both in time and in steps, so their ratio is the timestep at the run's end."""
+        if not (found := timestep_range(performance_line)):
             return
-        if found[2] == "tau":
-            self.units = "lj"
-        if self.timestep is None and self.stated_timestep and self.units:
-            per_step_rate = self.stated_timestep * 86400 / TIME_UNITS_IN_NS[LAMMPS_STYLES[self.units].time]
-            rounding = 0.0006 * (1 + per_step_rate)
-            if abs(float(found[3]) * per_step_rate - float(found[1])) <= rounding < 0.01 * float(found[1]):
-                self.timestep = self.stated_timestep
+        least, most, unit = found
+        self.units = STYLE_BY_SPEED_UNIT.get(unit, self.units)
+        scale = PICOSECONDS[unit] / PICOSECONDS[LAMMPS_STYLES[self.units].time if self.units else "ps"]
+        timestep = self.timestep if self.units else Timestep()
+        if self.timestep_varies:
+            timestep.doubt()
+        agrees = timestep.check(scale * least, scale * most)
+        self.timestep_changed = self.timestep_was_printed and not agrees
+        self.timestep_ps = None if self.units else timestep.value
 
-    def may_print(self) -> bool:
-        """Whether a `fix print` may write among the thermo rows."""
-        return not self.command or any(fix[0] == "print" for fix in self.fixes.values())
+    def note_timesteps(self, column: np.ndarray) -> None:
+        """Take the timestep from a thermo column that shows it."""
+        if (column != column[0]).any():
+            self.timestep_changed = True
+        elif column[0] > 0 and not np.isclose(column[0], self.timestep.value or 0, rtol=1e-3, atol=0):
+            self.timestep = Timestep(float(column[0]), measured=True)
+
+    def printed_texts(self) -> list[str]:
+        """What each `fix print` writes among the thermo rows, before its variables are substituted."""
+        prints = [fix for fix in self.defined.fixes.values() if fix[0] == "print" and len(fix) > 2]
+        return [fix[2] for fix in prints if ("screen", "no") not in pairwise(fix[3:])]
 
     def attrs(self) -> dict[str, Any]:
-        styles = [fix[0] for fix in self.fixes.values()]
-        known = {"unit_style": self.units, "timestep": None if "dt/reset" in styles else self.timestep}
-        attrs: dict[str, Any] = {key: value for key, value in known.items() if value}
-        langevin_option = any(fix[0].startswith("rigid") and "langevin" in fix for fix in self.fixes.values())
+        styles = [fix[0] for fix in self.defined.fixes.values()]
+        known: dict[str, Any] = {"unit_style": self.units, "dimension": self.dimension == 2 and 2}
+        if self.timestep_varies:
+            known["timestep_varies"] = 1
+        else:
+            known |= {"timestep": self.timestep.value, "timestep_ps": self.timestep_ps}
+        if self.is_normalised:
+            # These are divided by the atoms in the run's other files too.
+            meanings = {name: self.defined.meaning(f"v_{name}") for name in self.defined.variables}
+            for key, extensive in (("per_atom_variables", True), ("maybe_per_atom_variables", None)):
+                known[key] = " ".join(
+                    f"v_{name}" for name, one in meanings.items() if one.extensive is extensive
+                )
+        attrs = {key: value for key, value in known.items() if value}
+        fixes = self.defined.fixes.values()
+        langevin_option = any(fix[0].startswith("rigid") and "langevin" in fix for fix in fixes)
         pair_thermostat = any(style.startswith(("dpd", "brownian")) for style in self.pair_styles)
         if pair_thermostat or langevin_option or any(map(THERMOSTAT.fullmatch, styles)):
             attrs["thermostatted"] = 1
-        elif self.seen_from_start and self.command and self._does_no_work(styles):
+        elif self.fully_echoed and self._does_no_work(styles):
             attrs["thermostatted"] = 0
         return attrs
 
     def _does_no_work(self, fix_styles: list[str]) -> bool:
         active = [style for style in fix_styles if not PASSIVE.fullmatch(style)]
-        rubs = any(style.startswith(FRICTION) for style in self.pair_styles)
-        return bool(active) and all(map(INTEGRATOR.fullmatch, active)) and not rubs
+        has_friction = any(style.startswith(FRICTION) for style in self.pair_styles)
+        return bool(active) and all(map(INTEGRATOR.fullmatch, active)) and not has_friction
 
     def columns(self, headings: list[str]) -> list[Column]:
-        normalised = self.units == "lj" if self.normalised is None else self.normalised
-        return [self._column(name, self.renamed.get(name, name), normalised) for name in headings]
+        return [self._column(heading) for heading in headings]
 
-    def _column(self, heading: str, keyword: str, normalised: bool) -> Column:
-        style = self.computes.get(keyword[2:].partition("[")[0], [""]) if keyword.startswith("c_") else [""]
-        if ENERGY_COMPUTE.fullmatch(style[0]) or (style[0] == "group/group" and "[" not in keyword):
-            return _column(heading, "pe", self.units, normalised)._replace(role="")
-        if style[0].startswith("reduce") and any(word.startswith("sum") for word in style[1:3]):
-            return Column(heading, per_atom=normalised)
-        return _column(heading, keyword.lower(), self.units, normalised)
-
-
-@lru_cache(maxsize=1024)
-def _column(heading: str, keyword: str, units: str | None, normalised: bool) -> Column:
-    kind = next((kind for kind, keywords in KINDS.items() if re.fullmatch(keywords, keyword)), None)
-    unit = ""
-    if units and kind:
-        unit = getattr(LAMMPS_STYLES[units], kind)
-    elif units and PRESSURE.fullmatch(keyword):
-        unit = PRESSURE_UNITS[units]
-    return Column(heading, unit, ROLES.get(keyword, ""), per_atom=normalised and kind == "energy")
+    def _column(self, heading: str) -> Column:
+        # The names that `colname auto` gives start with the keyword, as in f_1:ecouple.
+        keyword = self.renamed.get(heading, heading.partition(":")[0])
+        column = self.defined.column(heading, keyword, self.units, self.is_normalised)
+        if column.units or column.quantity or column.role or REFERENCE.fullmatch(heading):
+            return column
+        # A heading of the user's own may say what the commands do not.
+        (named,) = columns_from([heading])
+        if heading in self.renamed:
+            return column._replace(units=named.units)
+        may_be_divided = self.is_normalised and not self.fully_echoed and not INTENSIVE.fullmatch(heading)
+        return named._replace(per_atom=None if may_be_divided and named.role != "temperature" else False)

@@ -3,11 +3,13 @@
 import re
 
 ROW = re.compile(rb"^ *- \[(.*)\] *$", re.MULTILINE)
+NAME = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,]+)""")
 
 
 def yaml_keywords(line: str) -> list[str]:
     """The names in a line such as "keywords: ['Step', 'c_v[1]', ]"."""
-    return re.findall(r"[^\s,'\"]+", line.removeprefix("keywords: [").removesuffix("]"))
+    names = NAME.findall(line.removeprefix("keywords: [").removesuffix("]"))
+    return ["".join(name) for name in names]
 
 
 def yaml_rows(lines: bytes) -> bytes:

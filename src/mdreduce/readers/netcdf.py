@@ -9,7 +9,7 @@ import numpy as np
 from mdreduce.core.errors import InputError
 from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.readers.headings import column_from, columns_from, unit_from
-from mdreduce.readers.segment import Column, Segment, wanted
+from mdreduce.readers.segment import Column, Segment, components, wanted
 from mdreduce.readers.source import Source
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _series(data: "xr.Dataset", along: Hashable) -> dict[str, "xr.DataArray"]:
             continue
         axis = next((dim for dim in array.dims if str(dim).endswith(("spatial", "angular"))), None)
         if axis is not None and array.sizes[axis] == 3:
-            series |= {f"{name}_{letter}": array.isel({axis: index}) for index, letter in enumerate("xyz")}
+            series |= {part: array.isel({axis: at}) for at, part in enumerate(components(str(name), 3))}
         else:
             series[str(name)] = array
     return series
@@ -126,14 +126,15 @@ def _column(name: str, array: "xr.DataArray", across: Hashable) -> Column:
     role = str(array.attrs.get("role", guess.role if array.ndim == 1 else ""))
     unit = str(array.attrs.get("units", guess.units))
     per_atom = bool(np.any(array.attrs.get("per_atom", guess.per_atom)))
+    quantity = str(array.attrs.get("quantity", ""))
     period = array.attrs.get("period")
     period = float(period) if isinstance(period, np.number) and 0 < period < np.inf else 0.0
-    return Column(name, unit_from(unit), role, per_atom, across in array.dims, period)
+    return Column(name, unit_from(unit), role, per_atom, across in array.dims, period, quantity)
 
 
 def _attrs(data: "xr.Dataset") -> dict[str, Any]:
     """Those that `read` itself gives, so that a Dataset saved from it reads back the same."""
-    numbers = ("atoms", "timestep", "thermostatted")
+    numbers = ("atoms", "dimension", "timestep", "timestep_ps", "timestep_varies", "thermostatted")
     attrs = {key: data.attrs[key].item() for key in numbers if isinstance(data.attrs.get(key), np.number)}
     attrs |= {key: str(data.attrs[key]) for key in ("unit_style", "engine_error") if key in data.attrs}
     if attrs.get("unit_style") not in UNIT_STYLES:

@@ -1,4 +1,8 @@
-"""PLUMED's COLVAR files. They record no units, and the input may have set any."""
+"""PLUMED's COLVAR files.
+
+They record no units. PLUMED's are ps, nm and kJ/mol whatever the engine's are, unless its input has a UNITS
+line or the engine runs in reduced units.
+"""
 
 import math
 import re
@@ -25,11 +29,14 @@ def segments(source: Source) -> Iterator[Segment]:
             raise source.error(f"is no time series: its FIELDS are {' '.join(names[:10])}, with no time.")
         periods |= _periods(header)
         if names:
-            columns = [
-                Column(name, role="time" if name == "time" else "", period=periods.get(name, 0.0))
-                for name in names
-            ]
-            yield read_rows(source, columns, body)
+            columns = [_column(name, periods.get(name, 0.0)) for name in names]
+            yield read_rows(source, columns, body, attrs={"units_set_by": "PLUMED"})
+
+
+def _column(name: str, period: float) -> Column:
+    # No UNITS line changes angles, and only they have this period.
+    unit = "rad" if math.isclose(period, 2 * math.pi, rel_tol=1e-9) else ""
+    return Column(name, unit, "time" if name == "time" else "", period=period)
 
 
 def _periods(header: list[str]) -> dict[str, float]:

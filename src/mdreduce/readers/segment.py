@@ -16,11 +16,14 @@ class Column(NamedTuple):
     name: str
     units: str = ""
     role: str = ""
-    per_atom: bool = False
+    per_atom: bool | None = False
+    """Whether it is divided by the number of atoms. None if it may be, and the file does not tell."""
     spans_ids: bool = True
     """False for a column that has one value a frame although its neighbours have one an atom."""
     period: float = 0.0
     """The period of an angle or other periodic quantity, in its own unit; 0 if it has none."""
+    quantity: str = ""
+    """Such as "velocity", for a column that is in the run's unit style where the file does not name that."""
 
 
 @dataclass
@@ -72,16 +75,27 @@ def without_unit(name: str) -> str:
     return UNIT_SUFFIX.sub("", name)
 
 
+def components(name: str, count: int) -> list[str]:
+    """Names for the parts of a vector: name_x, name_y and name_z for three, and otherwise numbered from 1."""
+    parts = "xyz" if count == 3 else range(1, count + 1)
+    return [name] if count == 1 else [f"{name}_{part}" for part in parts]
+
+
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
-    """The names that `pattern` means: itself; else any that fit its * and ?; else ignoring case and unit."""
+    """The names that `pattern` means: itself; else any that fit its * and ?; else ignoring case and unit.
+
+    As a last resort it may mean the end of a dotted name, as "pressure" does "md.compute.pressure".
+    """
     names = list(names)
     if pattern in names:
         return [pattern]
     expression = re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
     exact, loose = re.compile(expression), re.compile(expression, re.IGNORECASE)
-    return [name for name in names if exact.fullmatch(name)] or [
-        name for name in names if loose.fullmatch(name) or loose.fullmatch(without_unit(name))
-    ]
+    return (
+        [name for name in names if exact.fullmatch(name)]
+        or [name for name in names if loose.fullmatch(name) or loose.fullmatch(without_unit(name))]
+        or [name for name in names if name.endswith(f".{pattern}")]
+    )
 
 
 def wanted(patterns: Sequence[str] | None, names: Sequence[str]) -> list[int]:

@@ -7,30 +7,31 @@ from itertools import islice
 
 import numpy as np
 
+from mdreduce.readers.blocks import rises
 from mdreduce.readers.headings import columns_from
-from mdreduce.readers.numbers import BATCH_BYTES, Rows
+from mdreduce.readers.numbers import BATCH_BYTES, Rows, count_lines
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import MOST_COLUMNS, TEXT_LINE, Source, any_window, decode, quote
-from mdreduce.readers.table_cells import plain_rows
+from mdreduce.readers.table_cells import plain_rows, refuse_formatted_numbers
 from mdreduce.readers.table_layout import (
     COMMENT,
-    EMPTY_OR_RULE,
     FIX_PRINT_TITLE,
     Layout,
     cells,
     find_layout,
     headings,
+    is_ignored,
     is_numeric,
 )
+from mdreduce.readers.table_records import refuse_interleaved, refuse_records
 
 SAMPLE_ROWS = 100
 SAMPLE_BYTES = 100_000
 LONGEST_PREAMBLE = 10_000
-ACCOUNTING_NEGATIVE = re.compile(rb'[,;\t]"?(\(\d++[.,]\d++\)|\d++[.,]\d++-)"?(?=[,;\t\n])')
 
 
 def recognises(head: bytes) -> bool:
-    return b"\0" not in head[:100]
+    return True
 
 
 def segments(source: Source, written_by_engine: bool = False) -> Iterator[Segment]:
@@ -41,14 +42,11 @@ def segments(source: Source, written_by_engine: bool = False) -> Iterator[Segmen
         layout = find_layout([decode(line).rstrip("\n") for line in lines])
         if layout is None:
             return
-        body, text = _split_at_new_header(text[sum(map(len, lines[: layout.first_row])) :], layout)
+        rest = text[sum(map(len, lines[: layout.first_row])) :]
+        body, text = _split_at_new_header(rest, layout)
         skipped = lines[0 if layout.header is None else layout.header + 1 : layout.first_row]
-        skipped = [line[:-1] for line in skipped if not _is_ignored(decode(line))]
-        yield _segment(source, layout, body, skipped)
-
-
-def _is_ignored(line: str) -> bool:
-    return bool(COMMENT.match(line) or EMPTY_OR_RULE.fullmatch(line))
+        skipped = [line[:-1] for line in skipped if not is_ignored(decode(line))]
+        yield _segment(source, layout, body, skipped, rest[: len(rest) - len(text)])
 
 
 def _first_lines(source: Source, text: bytes) -> list[bytes]:
@@ -58,13 +56,8 @@ def _first_lines(source: Source, text: bytes) -> list[bytes]:
         lines.append(line)
         if len(line) > MOST_COLUMNS:
             source.check_width(max(len(line.split()), *map(line.count, b",;|\t")))
-        if not _is_ignored(decode(line)):
+        if not is_ignored(decode(line)):
             rows, size = rows + 1, size + len(line)
-            if found := ACCOUNTING_NEGATIVE.search(line):
-                raise source.error(
-                    f"{source.locate(line[:-1])} has the number {decode(found[1])}. "
-                    "Write negative numbers with a leading minus sign."
-                )
         if rows >= SAMPLE_ROWS or (size > SAMPLE_BYTES and rows >= 5):
             break
     return lines
@@ -91,27 +84,22 @@ def _split_at_new_header(text: bytes, layout: Layout) -> tuple[bytes, bytes]:
 
 
 def _has_text(codes: np.ndarray) -> bool:
-    """Whether there is a mark from ! to *, or one beyond the digits that is no exponent's e."""
-    return (codes - ord("!")).min() <= ord("*") - ord("!") or (
-        (codes > ord("9")) & (codes | 32 != ord("e"))
-    ).any()
+    """Whether any character is one that numbers and separators do not use. Far faster than a search."""
+    marks = (codes - ord("!")).min() <= ord("*") - ord("!")
+    return marks or ((codes > ord("9")) & (codes | 32 != ord("e"))).any()
 
 
-def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) -> Segment:
+def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes], text: bytes) -> Segment:
+    """`text` is the table from its first row on, and `body` the same without comments and headers."""
     rows = Rows(source, layout.width, layout.words)
-    lines = io.BytesIO(plain_rows(source, layout, body))
+    lines = io.BytesIO(plain_rows(source, layout.separator, body))
     while batch := lines.read(BATCH_BYTES) + lines.readline():
         rows.add(batch)
         if len(rows.damaged) > rows.count + LONGEST_PREAMBLE:
             break
     values = rows.values()
-    if len(rows.damaged) > len(values):
-        raise source.error(
-            f"most lines are not rows of {layout.width} numbers; "
-            f"the first is {source.locate(rows.damaged[0])}. If an engine wrote it, set `format`."
-        )
-    if layout.header is None and len(values) < 2:
-        raise source.error("has no header and fewer than two rows of numbers.")
+    dropped = decode(b" ".join(rows.damaged[:1000])).split(" ")
+    refuse_formatted_numbers(source, [*layout.sample, *dropped], text)
     kept = [
         place
         for place, name in enumerate(layout.names)
@@ -120,7 +108,22 @@ def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes]) 
     values = values if len(kept) == layout.width else values[:, kept]
     columns = columns_from([layout.names[place] or f"column_{place + 1}" for place in kept])
     notes = _settle_clocks(columns, values, layout)
-    _refuse_interleaved(source, columns, values)
+    refuse_interleaved(source, columns, values)
+    # With a named or a rising clock, the rows are a series whatever remarks lie between them.
+    clocks = [values[:, at] for at, column in enumerate(columns) if column.role in ("step", "time")]
+    # A line such as "# time 1.5" is the title of a frame and names no clock.
+    is_named = layout.header is not None and not any(map(is_numeric, layout.names))
+    has_clock = bool(clocks) and (is_named or rises(clocks[0]))
+    is_series = has_clock and 4 * len(rows.damaged) < len(values)
+    if not is_series and count_lines(text) > len(values) + 1:
+        refuse_records(source, layout, text)
+    if len(rows.damaged) > len(values):
+        raise source.error(
+            f"is no plain table: most lines are not rows of {layout.width} numbers; "
+            f"the first is {source.locate(rows.damaged[0])}. If an engine wrote it, set `format`."
+        )
+    if layout.header is None and len(values) < 2:
+        raise source.error("has no header and fewer than two rows of numbers.")
     if layout.words:
         names = [layout.names[place] or f"column_{place + 1}" for place in layout.words]
         notes.append(f"skipped the text in {', '.join(map(repr, names))}")
@@ -138,29 +141,13 @@ def _settle_clocks(columns: list[Column], values: np.ndarray, layout: Layout) ->
     if len(columns) < 2 or len(values) < 2 or any(column.role in ("step", "time") for column in columns):
         return []
     gaps = np.diff(values[:, 0])
-    rises = gaps[gaps > 0]
-    if 2 * len(rises) <= len(gaps) or not np.allclose(rises, rises[0], rtol=1e-3, atol=0):
+    upward = gaps[gaps > 0]
+    if 2 * len(upward) <= len(gaps) or not np.allclose(upward, upward[0], rtol=1e-3, atol=0):
         return []
-    if layout.header is None and np.ptp(rises) == 0 and layout.numbers[0].isdigit() and rises[0] % 1 == 0:
+    if layout.header is None and np.ptp(upward) == 0 and layout.sample[0].isdigit() and upward[0] % 1 == 0:
         columns[0] = Column(columns[0].name, role="step")
         return ["took the unnamed first column, of evenly rising integers, for the step"]
     if columns[0].name == "T":
         columns[0] = Column("T", role="time")
         return ["took the evenly rising column 'T' for the time"]
     return []
-
-
-def _refuse_interleaved(source: Source, columns: list[Column], values: np.ndarray) -> None:
-    """Rows of several runs or atoms at each time would pass for restarts, or for a rounded clock."""
-    clocks = values[:, [column.role in ("step", "time") for column in columns]]
-    count = int((clocks != clocks[:1]).any(axis=1).argmax()) if clocks.size else 0
-    if count < 2 or len(values) < 3 * count or (clocks[count] != clocks[2 * count - 1]).any():
-        return
-    for column, (first, second, third) in zip(
-        columns, values[: 3 * count].T.reshape(-1, 3, count), strict=True
-    ):
-        if len(set(first)) == count and set(first) == set(second) == set(third):
-            raise source.error(
-                f"has {count} rows for each time, one for each {column.name!r}. "
-                "Give each its own column or its own file."
-            )

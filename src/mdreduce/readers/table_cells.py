@@ -1,85 +1,69 @@
-"""Rewrite a table's rows, in any separator and locale, as plain blank-separated numbers."""
+"""Rewrite a table's rows, with any separator and decimal mark, as plain blank-separated numbers."""
 
+import io
 import re
-from itertools import islice
-
-import numpy as np
+from collections.abc import Iterable
 
 from mdreduce.readers.source import Source, any_window, decode
-from mdreduce.readers.table_layout import AS_ASCII, BLANKS, Layout, cells
+from mdreduce.readers.table_layout import BLANKS, cells, is_formatted_number
 
 CELL_END = b"\x1f"
 EMPTY_ROW = re.compile(rb'\n[-=|+:,; \t"]++(?=\n)')
-COMMA_NUMBER = re.compile(rb"(?<![\d.,])[\d.]++,\d[\d.,]*+")
-NOT_ASCII = re.compile(rb"[\x80-\xff]++")
-GROUPED = r"[-+−]?[1-9]\d{0,2}(%s\d{3})+"
+NUMBER_WITH = rb"(?<![^\s\x1f])[-+]?\d*+\%s\d++(?:[eE][-+]?\d+)?%%?(?![^\s\x1f])"
+WITH_COMMA, WITH_POINT = (re.compile(NUMBER_WITH % mark) for mark in (b",", b"."))
+MAYBE_THOUSANDS = re.compile(rb"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-def plain_rows(source: Source, layout: Layout, body: bytes) -> bytes:
-    body = _with_decimal_points(source, layout, _with_cell_ends(body, layout.separator))
-    return _blank_separated(body, layout.separator)
-
-
-def _with_cell_ends(body: bytes, separator: str) -> bytes:
-    """Unquoted and with CELL_END between cells, so that any comma left is part of a number."""
-    # An empty row ends in no digit.
+def plain_rows(source: Source, separator: str, body: bytes) -> bytes:
+    """The rows with "nan" in empty cells and no blank inside a cell."""
+    # The search for empty rows is slow, so make it only if some line does not end in a digit.
     if any_window(body, lambda codes: ((codes[1:] == ord("\n")) & (codes[:-1] - ord("0") > 9)).any()):
         body = EMPTY_ROW.sub(b"", body)
     if b"#" in body:
         body = re.sub(rb" # .*", b"", body)
     if b'"' in body:
         lines = (cells(decode(line), separator) for line in body.splitlines() if line.strip())
-        return b"".join(CELL_END.join(cell.encode() for cell in line) + b"\n" for line in lines)
-    return body if separator == BLANKS else body.replace(separator.encode(), CELL_END)
-
-
-def _with_decimal_points(source: Source, layout: Layout, body: bytes) -> bytes:
-    if not body.isascii():
-        body = NOT_ASCII.sub(lambda found: decode(found[0]).translate(AS_ASCII).encode(), body)
-    if b"'" in body:
-        body = re.sub(rb"'(?<=\d')(?=\d{3}(?!\d))", b"", body)
-    if b"," not in body:
+        body = b"".join(CELL_END.join(cell.encode() for cell in line) + b"\n" for line in lines)
+    elif separator != BLANKS:
+        body = body.replace(separator.encode(), CELL_END)
+    body = _with_decimal_points(source, separator, body).replace(b"%", b"")
+    if CELL_END not in body and separator == BLANKS:
         return body
-    sample = layout.numbers + [decode(cell[0]) for cell in islice(COMMA_NUMBER.finditer(body), 1000)]
-    # A mark is surely the decimal one if it is the last in its number and cannot be grouping thousands.
-    sure = {mark: next((cell for cell in sample if _is_decimal_mark(mark, cell)), None) for mark in ",."}
-    if sure[","] and sure["."]:
-        raise source.error(f"mixes decimal commas ({sure[',']}) and points ({sure['.']}). Use one of them.")
-    if sure["."]:
-        return re.sub(rb",(?<=\d,)(?=\d{3}(?!\d))", b"", body)
-    doubtful = next((cell for cell in sample if "," in cell), None)
-    if doubtful and not sure[","] and layout.separator != ";":
-        if any(cell.count(",") > 1 for cell in sample):
-            return body.replace(b",", b"")
-        raise source.error(
-            f"the comma in {doubtful!r} may mark decimals or thousands. "
-            "Save the table with decimal points and without thousands separators."
-        )
-    return re.sub(rb"\.(?<=\d\.)(?=\d{3}(?!\d))", b"", body).replace(b",", b".")
-
-
-def _is_decimal_mark(mark: str, cell: str) -> bool:
-    marks = re.findall("[.,]", cell)
-    return marks[-1:] == [mark] and not re.fullmatch(GROUPED % re.escape(mark), cell)
-
-
-def _blank_separated(body: bytes, separator: str) -> bytes:
-    """With "nan" in empty cells and no blank inside a cell."""
-    body = body.replace(b"%", b"")
-    if separator == BLANKS and CELL_END not in body:
-        return body
-    body = body.replace(b"\t", b" ") if b"\t" in body else body
+    body = body.replace(b"\t", b" ").replace(CELL_END + b" ", CELL_END)
     if b" " in body:
-        body = body.replace(CELL_END + b" ", CELL_END)
-    if b" " in body:
-        body = re.sub(rb" (?<=\d )(?=\d{3}(?!\d))", b"", body)
         body = re.sub(rb"(?<! ) ++(?=[\x1f\n])|(?<![^\x1f\n]) ++", b"", body).replace(b" ", b"~")
-    if body.startswith(CELL_END) or any_window(body, _has_empty_cell):
-        body = b"\n" + body
-        for before, after in [(CELL_END, CELL_END)] * 2 + [(b"\n", CELL_END), (CELL_END, b"\n")]:
-            body = body.replace(before + after, before + b"nan" + after)
+    if body.startswith(CELL_END) or any_window(body, lambda codes: ((codes[1:] | codes[:-1]) < 32).any()):
+        body = re.sub(rb"(?<![^\x1f\n])(?=\x1f)|(?<=\x1f)(?=\n)", b"nan", body)
     return body.replace(CELL_END, b" ")
 
 
-def _has_empty_cell(codes: np.ndarray) -> bool:
-    return (np.maximum(codes[1:], codes[:-1]) <= ord(CELL_END)).any()
+def refuse_formatted_numbers(source: Source, words: Iterable[str], text: bytes) -> None:
+    """Skipped as text or dropped as damage, such numbers would go missing unnoticed."""
+    if word := next(filter(is_formatted_number, words), None):
+        word = word.replace("~", " ")
+        line = next((line for line in io.BytesIO(text) if word.encode() in line), word.encode() + b"\n")
+        raise source.error(
+            f"{source.locate(line[:-1])} has the number {word!r}. Save it with plain numbers: ASCII digits, "
+            "a leading minus sign and no thousands separators."
+        )
+
+
+def _with_decimal_points(source: Source, separator: str, body: bytes) -> bytes:
+    if b"," not in body or not (comma := WITH_COMMA.search(body)):
+        return body
+    if point := WITH_POINT.search(body):
+        raise source.error(
+            f"mixes decimal commas ({decode(comma[0])}) and points ({decode(point[0])}), or has thousands "
+            "separators. Save it with one decimal mark and no thousands separators."
+        )
+    if separator != ";" and all(MAYBE_THOUSANDS.fullmatch(cell[0]) for cell in WITH_COMMA.finditer(body)):
+        raise source.error(
+            f"the comma in {decode(comma[0])!r} may mark decimals or thousands. "
+            "Save the table with decimal points and without thousands separators."
+        )
+    # A number with two marks stays as it is, so that the message about it quotes the file.
+    return (
+        WITH_COMMA.sub(lambda cell: cell[0].replace(b",", b"."), body)
+        if b"." in body
+        else body.replace(b",", b".")
+    )

@@ -12,8 +12,11 @@ BLANKS = " "
 SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # the earlier wins a tie
 COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0|NUM!|VALUE!|REF!)|%|!|//)[#%!]*")
 EMPTY_OR_RULE = re.compile(r"[-=|+:,;\s\"]*")
-AS_ASCII = str.maketrans("０１２３４５６７８９．＋－−\xa0\u202f", "0123456789.+--  ")
-WRITTEN_NUMBER = re.compile(r"[-+]?(\d{1,3}([,.' ]\d{3})+|\d*)([.,]\d*)?([eE][-+]?\d+)? ?%?")
+# Numbers as a spreadsheet may show them. They are known only so that they can be refused.
+FORMATTED_NUMBER = re.compile(
+    r"[-+]?\d{1,3}(([ ~'\xa0\u202f]\d{3})+([.,]\d+)?|(,\d{3})+\.\d+|(\.\d{3})+,\d+|([.,]\d{3}){2,})"
+    r"|\(\d[\d.,]*\)|\d[\d.,]*-|(?=.*[^\0-~])[-+−－＋]?\d[\d.,．]*([eE][-+−]?\d+)?"
+)
 SPACED_HEADING = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^)\]]{0,40}[)\]])?')
 FIX_PRINT_TITLE = "# Fix print output"
 
@@ -29,8 +32,8 @@ class Layout:
     header: int | None
     names: list[str]
     """Empty where the file gives none."""
-    numbers: list[str]
-    """A sample of the numeric cells, as written."""
+    sample: list[str]
+    """The numeric cells of the first lines, as written."""
 
 
 def cells(line: str, separator: str) -> list[str]:
@@ -47,21 +50,22 @@ def is_missing(cell: str) -> bool:
     return not cell or bool(NOT_A_NUMBER.fullmatch(cell.encode()))
 
 
+def is_ignored(line: str) -> bool:
+    return bool(COMMENT.match(line) or EMPTY_OR_RULE.fullmatch(line))
+
+
+def is_formatted_number(cell: str) -> bool:
+    return len(cell) < 50 and bool(FORMATTED_NUMBER.fullmatch(cell))
+
+
 def is_numeric(cell: str) -> bool:
-    """Whether the cell is a number in any locale's notation."""
-    if is_missing(cell):
-        return False
-    cell = cell if cell.isascii() else cell.translate(AS_ASCII)
-    return is_number(cell.encode()) or (bool(WRITTEN_NUMBER.fullmatch(cell)) and any(map(str.isdigit, cell)))
+    plain = cell.removesuffix("%").replace(",", ".").encode()
+    return not is_missing(cell) and (is_number(plain) or is_formatted_number(cell))
 
 
 def find_layout(lines: list[str]) -> Layout | None:
     """None if no line looks like a row of numbers."""
-    content = {
-        index: line.partition(" # ")[0]
-        for index, line in enumerate(lines)
-        if not (COMMENT.match(line) or EMPTY_OR_RULE.fullmatch(line))
-    }
+    content = {index: line.partition(" # ")[0] for index, line in enumerate(lines) if not is_ignored(line)}
     tail = list(content.values())[-20:]
     separator = max(SEPARATORS, key=lambda separator: _share_of_numbers(tail, separator))
     layout = _layout(lines, content, separator)
