@@ -29,6 +29,8 @@ def test_a_period_reaches_the_stored_traces(tmp_path):
 def test_a_colvar_gives_its_periods(tmp_path, low, high, period):
     colvar(tmp_path / "COLVAR", low, high)
     assert load_ensemble("COLVAR", {"phi": "phi"}, root=tmp_path).phi.period == pytest.approx(period)
+    typed = {"phi": {"column": "phi", "period": f"{period / np.pi} * pi"}}
+    assert load_ensemble("COLVAR", typed, root=tmp_path).phi.period == pytest.approx(period)
     with pytest.raises(InputError, match="period is 360, but the file"):
         load_ensemble("COLVAR", {"phi": {"column": "phi", "period": 360}}, root=tmp_path)
 

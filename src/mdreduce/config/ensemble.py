@@ -8,6 +8,7 @@ from mdreduce.config.priors import Quantity
 from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
 from mdreduce.config.section import Names, Section, as_list
 from mdreduce.core.errors import suggest
+from mdreduce.core.expressions import parse
 from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.core.units import split
 
@@ -26,11 +27,19 @@ def _span(value: Any) -> Any:
 Span = Annotated[tuple[Quantity | None, Quantity | None], BeforeValidator(_span)]
 
 
+def _multiple_of_pi(value: Any) -> Any:
+    if isinstance(value, str) and "pi" in value and not (expression := parse(value, "period")).names:
+        return float(expression.evaluate({}))
+    return value
+
+
 class Variable(Section):
     """One entry under `variables`, where a column's name is not enough."""
 
     column: str | None = None
     """A column, or a pattern with `*` and `?` that makes each match a replica."""
+    expression: str | None = None
+    """Arithmetic on columns, such as `c_Thot - c_Tcold`. A name with blanks goes in backticks."""
     kinetic_energy: Names = []
     """Velocity columns of slabs, chunks or atoms. The variable is ½ Σ mass·v², or that of one `mode`."""
     project: Names = []
@@ -51,8 +60,8 @@ class Variable(Section):
     """The length of the bar, in the unit of `position`."""
     per_atom: bool | None = None
     """Whether the column is per atom, and so is multiplied by `atoms`. By default, as the file says."""
-    period: Quantity | None = None
-    """The period of an angle or of a wrapped position, such as `360`. By default, as the file says."""
+    period: Annotated[Quantity, BeforeValidator(_multiple_of_pi)] | None = None
+    """The period of an angle or wrapped position, such as `360` or `2*pi`. By default, as the file says."""
     file: PositiveInt | None = None
     """Which entry of `files` to read, counted from 1, if several have the column."""
 
@@ -63,14 +72,19 @@ class Variable(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if sum(map(bool, (self.column, self.kinetic_energy, self.project, self.temperature_without))) != 1:
-            raise ValueError("give exactly one of column, kinetic_energy, project and temperature_without.")
+        kinds = (self.column, self.expression, self.kinetic_energy, self.project, self.temperature_without)
+        if sum(map(bool, kinds)) != 1:
+            raise ValueError(
+                "give exactly one of column, expression, kinetic_energy, project and temperature_without."
+            )
+        if self.expression and not self.columns:
+            raise ValueError("expression names no column.")
         if self.temperature_without and len(self.model_dump(exclude_defaults=True)) > 1:
             raise ValueError("temperature_without takes no other key. Remove them.")
         if self.kinetic_energy and not self.mass:
             raise ValueError("kinetic_energy needs mass: a number, a list or the name of a column.")
-        if self.column and (self.mass or self.mode):
-            raise ValueError("mass and mode go with kinetic_energy or project, not with column.")
+        if (self.column or self.expression) and (self.mass or self.mode):
+            raise ValueError("mass and mode go with kinetic_energy or project only.")
         if (self.position or self.shape != "sin") and not (self.project or self.mode):
             raise ValueError("position and shape describe a standing wave. Add mode.")
         if self.length != 1 and not self.position:
@@ -85,6 +99,8 @@ class Variable(Section):
 
     @property
     def columns(self) -> list[str]:
+        if self.expression:
+            return parse(self.expression).names
         return [self.column] if self.column else self.kinetic_energy or self.project
 
 

@@ -137,7 +137,7 @@ class Columns:
                         f"{', '.join(map(str, missing[:MOST_IDS_LISTED]))}."
                     )
                 ids, values = np.array(spec.select), values[:, [place[one] for one in spec.select]]
-        elif spec.select:
+        elif spec.select and not spec.expression:
             raise SettingError(f"{key}.select: {name!r} has one value a row, so there is nothing to select.")
         if self._is_per_atom(source, name, key, use) if spec.per_atom is None else spec.per_atom:
             values = values * self._atoms(source, name, key)

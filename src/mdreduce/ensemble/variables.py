@@ -1,4 +1,4 @@
-"""Make the user's variables from a run's columns: pick them, or derive them from velocities."""
+"""Make the user's variables from a run's columns: pick them, combine them, or derive them from velocities."""
 
 import warnings
 from dataclasses import replace
@@ -7,7 +7,9 @@ import numpy as np
 
 from mdreduce.config.ensemble import ROLES, Variable
 from mdreduce.config.records import ENERGIES, quantity_named
+from mdreduce.core.expressions import parse
 from mdreduce.core.units import NUMBER_AND_UNIT, convert, factor, label
+from mdreduce.ensemble.arithmetic import evaluated
 from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, Use, style_unit
@@ -28,6 +30,14 @@ def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
     for name, spec in specs.items():
         if spec.temperature_without:
             found[name] = bath_temperature(name, spec.temperature_without, found, columns)
+    return {
+        tag and next(iter(own.values())).name: {name: own[name] for name in found}
+        for tag, own in _paired(found, "variables").items()
+    }
+
+
+def _paired(found: dict[str, dict[str, Column]], key: str) -> dict[str, dict[str, Column]]:
+    """By replica, one column under each name. A name that has a single column serves every replica."""
     many = {name: by_tag for name, by_tag in found.items() if "" not in by_tag}
     if not many:
         return {"": {name: by_tag[""] for name, by_tag in found.items()}}
@@ -35,11 +45,12 @@ def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
     for name, by_tag in others:
         if set(by_tag) != set(leader):
             raise SettingError(
-                f"variables: {first} and {name} make different replicas ({len(leader)} and {len(by_tag)}). "
+                f"{key}: {first} and {name} make different replicas ({len(leader)} and {len(by_tag)}). "
                 "Their patterns must stand for the same text, as in vx* and x*, or select the same ids."
             )
+    # The column that names the replica comes first.
     return {
-        column.name: {name: by_tag.get(tag) or by_tag[""] for name, by_tag in found.items()}
+        tag: {first: column} | {name: by_tag.get(tag) or by_tag[""] for name, by_tag in found.items()}
         for tag, column in leader.items()
     }
 
@@ -54,11 +65,33 @@ def column_of_masses(spec: Variable) -> str | None:
 
 def _variable(name: str, spec: Variable, columns: Columns) -> dict[str, Column]:
     key = f"variables.{name}"
-    if not spec.column:
-        return {"": _derived(name, spec, columns, key)}
+    if spec.column:
+        return _series(spec.column, spec, columns, key, Use(quantity_named(name), totals=True))
+    if spec.expression:
+        return _from_expression(name, spec, columns, key)
+    return {"": _derived(name, spec, columns, key)}
+
+
+def _from_expression(name: str, spec: Variable, columns: Columns, key: str) -> dict[str, Column]:
+    expression = parse(str(spec.expression), f"{key}.expression")
+    # With `per_atom`, the columns are as printed and the user says what the result is.
+    quantity = quantity_named(name)
+    totals = spec.per_atom is None and quantity not in ("velocity", "length")
+    each, use = spec.model_copy(update={"per_atom": None}), Use(quantity if totals else "", totals)
+    operands = {one: _series(one, each, columns, expression.key, use) for one in expression.names}
+    unit = columns.config.units.get(name, "")
+    found = {tag: evaluated(name, expression, own, unit) for tag, own in _paired(operands, key).items()}
+    if spec.per_atom and not columns.atoms():
+        raise SettingError(f"{key}: it is per atom. Give `atoms`, the number of atoms.")
+    count = columns.atoms() if spec.per_atom else 1
+    return {tag: replace(column, values=count * column.values) for tag, column in found.items()}
+
+
+def _series(wanted: str, spec: Variable, columns: Columns, key: str, use: Use) -> dict[str, Column]:
+    """One series for each column that `wanted` matches and each of its ids, under a tag of its own."""
     found = {}
-    for tag, match in columns.matching(spec.column, spec, key).items():
-        column = columns.get(match, spec, key, Use(quantity_named(name), totals=True))
+    for tag, match in columns.matching(wanted, spec, key).items():
+        column = columns.get(match, spec, key, use)
         if column.ids is None:
             found[tag] = column
         elif len(spec.select) == 1 or (len(column.ids) == 1 and not tag):

@@ -104,9 +104,7 @@ def _open(source: Source, names: list[str]) -> tuple[Frames, list[str]]:
         source.note("has no atom ids, so atoms are matched by their place in each frame")
     derived = [name for name in derivable(names) if name in (source.columns or ())]
     # In a tilted box, each coordinate depends on the others.
-    patterns = (
-        [*source.columns, *(name for name in names if name in CARTESIAN)] if derived else source.columns
-    )
+    patterns = [*(source.columns or ()), *filter(CARTESIAN.get, names)] if derived else None
     id_column = names.index("id") if "id" in names else None
     return Frames(source, [Column(name) for name in names], id_column, patterns=patterns), derived
 

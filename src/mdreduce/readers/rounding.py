@@ -100,7 +100,7 @@ def _may_be_exact(gaps: np.ndarray, rows_are_missing: bool) -> bool:
     whole = np.rint(multiples)
     if np.median(whole) > 2 or not np.allclose(multiples, whole, rtol=0, atol=1e-4):
         return False
-    return rows_are_missing or np.count_nonzero(whole != 1) < max(3, RARE_SHARE * len(gaps))
+    return rows_are_missing or int(np.count_nonzero(whole != 1)) < max(3, RARE_SHARE * len(gaps))
 
 
 def _line_within(time: np.ndarray, error: np.ndarray, x: np.ndarray) -> np.ndarray | None:
