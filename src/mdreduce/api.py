@@ -71,7 +71,7 @@ def fit(
         if screening is None
         else _by_name(screening, pd.DataFrame, list(ensembles))
     )
-    verdicts, copies = drop_copies_between(ensembles, verdicts)
+    verdicts, copies = drop_copies_between(ensembles, verdicts, settings.observe)
     selection = select(ensembles, verdicts, settings)
     model = load_model(settings.model, selection.setting, root)
     file = own_model_file(settings.model)

@@ -107,10 +107,20 @@ def test_a_run_counts_once_in_the_ensembles_of_one_fit():
     one, two, three = ({"y": values} for values in series(3))
     ensembles = {"cold": as_traces([one, two]), "hot": as_traces([three, two])}
     before = {name: screen(traces) for name, traces in ensembles.items()}
-    after, (sentence,) = drop_copies_between(ensembles, before)
+    after, (sentence,) = drop_copies_between(ensembles, before, ["y"])
     assert [table.status.tolist() for table in after.values()] == [["keep", "keep"], ["keep", "drop"]]
-    assert sentence.startswith("hot/r1 is a copy of cold/r1")
+    assert "hot/r1 is a copy of cold/r1" in sentence
     assert set(before["hot"].status) == {"keep"}
+
+
+def test_replicas_that_share_the_observed_column_count_once_in_a_fit_to_it():
+    shared, *own = series(4)
+    traces = as_traces([{"energy": shared, "velocity": one} for one in own])
+    for observed, expected in (("energy", ["keep", "drop", "drop"]), ("velocity", ["keep"] * 3)):
+        after, _ = drop_copies_between({"a": traces}, {"a": screen(traces)}, [observed])
+        assert after["a"].status.tolist() == expected
+    same = traces[["energy"]]
+    assert not drop_copies_between({"a": same}, {"a": screen(same, skip="copy")}, ["energy"])[1]
 
 
 def test_copies_do_not_narrow_a_fit():

@@ -1,4 +1,4 @@
-"""Diagnostics in one shape, so that the report draws a new one without knowing what it is.
+"""A common format for diagnostic plots, so that the report can draw a new one with no new code.
 
 A curve is a Dataset on one dimension `x`. Each variable is a line named by its `label` attribute, with an
 optional band in NAME_lower and NAME_upper. The line called `md` is the data. Curves with the same `figure`

@@ -7,14 +7,14 @@ from tqdm import tqdm
 
 
 class Bar(tqdm):
-    """With a lock for threads alone. tqdm's own is a named semaphore, which a job's quick exit would leak."""
+    """tqdm with a plain thread lock. Its default lock is a named semaphore, which leaks when a job exits."""
 
 
 Bar.set_lock(RLock())
 
 
 def progress_bar(label: str, total: int | None = None) -> tqdm:
-    """Silent for two seconds. A log file keeps every update, so there they are seldom, and whole lines."""
+    """A bar that appears after two seconds. In a log file it writes one whole line every five seconds."""
     if sys.stderr.isatty():
         return Bar(desc=label, total=total, delay=2, unit="", leave=False)
     line = "{desc}: {n_fmt} of {total_fmt} after {elapsed}\n"

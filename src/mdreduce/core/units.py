@@ -1,4 +1,4 @@
-"""Name and convert units. pint's units are slow to load, so only a real conversion does."""
+"""Name and convert units. pint is slow to load, so it is loaded only for a conversion between two units."""
 
 import ast
 import math

@@ -5,6 +5,7 @@ coarser one was printed with. Rows are counted from the start and from the end, 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -59,27 +60,40 @@ def is_copy(verdicts: pd.DataFrame) -> pd.Series:
 
 
 def drop_copies_between(
-    ensembles: Mapping[str, xr.Dataset], verdicts: Mapping[str, pd.DataFrame]
+    ensembles: Mapping[str, xr.Dataset], verdicts: Mapping[str, pd.DataFrame], observed: Sequence[str]
 ) -> tuple[dict[str, pd.DataFrame], list[str]]:
-    """The verdicts with each copy of another ensemble's run dropped too, and a sentence on each."""
-    changed = {name: table.copy() for name, table in verdicts.items()}
-    if len(ensembles) < 2:
-        return changed, []
+    """The verdicts for one fit, without the runs that are copies in what it observes, and warnings on those.
+
+    Screening cannot see a copy in another ensemble, nor replicas that share just the observed column.
+    """
     kept = [
         (name, run)
         for name, traces in ensembles.items()
         for run in unstack(apply_screening(traces, verdicts[name]))
     ]
-    sentences = []
-    for copy, original in sorted(find_copies(in_common_units([run for _, run in kept])).items()):
+    as_observed = [
+        replace(run, values={key: values for key, values in run.values.items() if key in observed})
+        for run in in_common_units([run for _, run in kept])
+    ]
+    reasons: dict[str, dict[str, str]] = {name: {} for name in ensembles}
+    for copy, original in sorted(find_copies(as_observed).items()):
         (name, run), (other_name, other) = kept[copy], kept[original]
-        # Copies within one ensemble are here only if its settings ask for them.
-        if name != other_name:
-            table, reason = changed[name], copy_reason(f"{other_name}/{other.name}")
-            row = table["run"].astype(str) == run.name
-            table.loc[row, ["status", "reason", "start", "end"]] = ["drop", reason, np.nan, np.nan]
-            sentences.append(f"{name}/{run.name} {reason}. It is left out.")
-    return changed, sentences
+        # A whole copy within one ensemble has passed screening only because the config asks for it.
+        if name != other_name or not find_copies([run, other]):
+            reasons[name][run.name] = copy_reason(f"{other_name}/{other.name}")
+    changed, warnings = {}, []
+    for name, found in reasons.items():
+        table = changed[name] = verdicts[name].copy()
+        if found:
+            rows = table["run"].astype(str).isin(found)
+            table.loc[rows, ["status", "start", "end"]] = ["drop", np.nan, np.nan]
+            table.loc[rows, "reason"] = table["run"][rows].astype(str).map(found)
+            run_name, reason = next(iter(found.items()))
+            warnings.append(
+                f"Left out of {name} as copies in {' and '.join(observed)}: {len(found)} run(s). "
+                f"For one, {name}/{run_name} {reason}."
+            )
+    return changed, warnings
 
 
 def _columns(run: Run) -> Columns:

@@ -28,6 +28,17 @@ class Fault(NamedTuple):
     could_be_intended: bool = False
 
 
+class Verdict(NamedTuple):
+    """One row of screening.csv."""
+
+    run: str
+    status: str
+    reason: str
+    start: float = np.nan
+    end: float = np.nan
+    variable: str = ""
+
+
 # Faults, each with the index of its run.
 Found = Iterator[tuple[int, Fault]]
 

@@ -1,6 +1,5 @@
 """Keep, trim or drop each run, and say why."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,23 +8,21 @@ import pandas as pd
 import xarray as xr
 
 from mdreduce.config.ensemble import ScreenSettings
-from mdreduce.core.errors import InputError, suggest
+from mdreduce.core.errors import InputError
 from mdreduce.core.progress import Bar
-from mdreduce.core.units import convert
-from mdreduce.ensemble.discovery import wildcards
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, unstack
 from mdreduce.screening import thresholds
 from mdreduce.screening.blow_up import blow_up, heating
 from mdreduce.screening.conservation import conservation
 from mdreduce.screening.copies import copy_reason, find_copies
-from mdreduce.screening.evidence import Evidence, Fault, moment
+from mdreduce.screening.evidence import Evidence, Fault, Verdict, moment
+from mdreduce.screening.forced import forced_verdicts
 from mdreduce.screening.outliers import outliers
 from mdreduce.screening.phase import phase, slow_shift
 from mdreduce.screening.stages import experiment_starts, from_time, stopped_early
 from mdreduce.screening.statistics import median
 from mdreduce.screening.wild_start import wild_starts
 
-COLUMNS = ["run", "status", "reason", "start", "end", "variable"]
 OWN_CHECKS = {"blow_up": blow_up, "conservation": conservation, "phase": phase}
 REASONS_SHOWN = 5
 # A dropped run is compared with about this many sound ones, to say how it differs.
@@ -60,16 +57,17 @@ class Screened:
         enough = rows >= thresholds.FEWEST_ROWS and time[rows - 1] - time[0] >= shortest
         return float(time[rows - 1]) if enough or rows == len(time) else -np.inf
 
-    def verdict(self) -> list[Any]:
+    def verdict(self) -> Verdict:
         name, time, end = self.run.name, self.run.time, self.end
         if len(time) and end == time[-1]:
             if not self.late_start:
-                return [name, "keep", self.note, time[0], end, ""]
-            reason = "; ".join(filter(None, [self.late_start, self.note]))
-            return [name, "trim", reason, time[0], end, self.start_variable or next(iter(self.run.values))]
+                return Verdict(name, "keep", self.note, time[0], end)
+            variable = self.start_variable or next(iter(self.run.values))
+            return Verdict(name, "trim", _joined(self.late_start, self.note), time[0], end, variable)
         # Each check gives one reason, though several variables show it. Faults of the whole run come first.
         ordered = sorted(self.faults, key=lambda fault: fault.onset - fault.margin > -np.inf)
         by_check = {fault.check: fault for fault in ordered[::-1]}
+        # A blow-up explains any sudden loss of conservation.
         if "blow_up" in by_check and by_check.get("conservation", ordered[0]).onset > -np.inf:
             by_check.pop("conservation", None)
         shown = [fault for fault in ordered if by_check.get(fault.check) is fault]
@@ -80,8 +78,12 @@ class Screened:
         if end == -np.inf:
             if all(fault.onset - fault.margin > -np.inf for fault in self.faults):
                 reason += "; too little comes before that to keep"
-            return [name, "drop", reason, np.nan, np.nan, variable]
-        return [name, "trim", "; ".join(filter(None, [reason, self.late_start])), time[0], end, variable]
+            return Verdict(name, "drop", reason, variable=variable)
+        return Verdict(name, "trim", _joined(reason, self.late_start), time[0], end, variable)
+
+
+def _joined(*reasons: str) -> str:
+    return "; ".join(filter(None, reasons))
 
 
 def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
@@ -93,7 +95,7 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
     settings = ScreenSettings.parse(keys, "screen")
     runs = unstack(traces)
     cases = [Screened(run, _recorded_faults(run)) for run in runs]
-    forced = _forced_verdicts(runs, settings)
+    forced = forced_verdicts(runs, settings)
     # Copies go first, or they would narrow the scatter against which the other runs are judged.
     copies = {} if "copy" in settings.skip else _copy_verdicts(runs, forced)
     forced = copies | forced
@@ -109,9 +111,9 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
             case.usual_span = usual_span
         _examine(open_cases, list(settings.skip))
     rows = [forced.get(case.run.name) or case.verdict() for case in cases]
-    verdicts = pd.DataFrame(rows, columns=COLUMNS)
+    verdicts = pd.DataFrame(rows, columns=Verdict._fields)
     if (verdicts["status"] == "drop").all():
-        reasons = [f"\n  {run}: {reason}" for run, _, reason, *_ in rows[:REASONS_SHOWN]]
+        reasons = [f"\n  {row.run}: {row.reason}" for row in rows[:REASONS_SHOWN]]
         more = f"\n  and {len(rows) - REASONS_SHOWN} more" if len(rows) > REASONS_SHOWN else ""
         raise InputError(
             f"No run is left after screening.{''.join(reasons)}{more}\nIf the runs are as you meant them, "
@@ -120,14 +122,14 @@ def screen(traces: xr.Dataset, **keys: Any) -> pd.DataFrame:
     return verdicts
 
 
-def _copy_verdicts(runs: list[Run], forced: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    dropped = {name for name, status, *_ in forced.values() if status == "drop"}
+def _copy_verdicts(runs: list[Run], forced: dict[str, Verdict]) -> dict[str, Verdict]:
+    dropped = {name for name, verdict in forced.items() if verdict.status == "drop"}
     # Of equal copies the first is kept, so a run that the config keeps goes first.
     runs = sorted((run for run in runs if run.name not in dropped), key=lambda run: run.name not in forced)
     verdicts = {}
     for copy, original in find_copies(runs).items():
         name, variable = runs[copy].name, next(iter(runs[copy].values))
-        verdicts[name] = [name, "drop", copy_reason(runs[original].name), np.nan, np.nan, variable]
+        verdicts[name] = Verdict(name, "drop", copy_reason(runs[original].name), variable=variable)
     return verdicts
 
 
@@ -153,6 +155,7 @@ def _recorded_faults(run: Run) -> list[Fault]:
 
 
 def _examine(cases: list[Screened], skip: list[str]) -> None:
+    """Add to each run the faults that it shows by itself, and then those that show against the others."""
     evidence = [Evidence.of(case.run) for case in cases]
     own_checks = [check for name, check in OWN_CHECKS.items() if name not in skip]
     progress = Bar(cases, "Screening", unit="run", delay=SECONDS_BEFORE_PROGRESS, leave=False)
@@ -166,9 +169,14 @@ def _examine(cases: list[Screened], skip: list[str]) -> None:
                 part = whole.until(case.end)
         if crashed:
             case.faults = [fault._replace(could_be_intended=False) for fault in case.faults]
-            case.faults += heating(whole.until(case.end)) if "blow_up" not in skip else []
+            if "blow_up" not in skip:
+                case.faults += heating(whole.until(case.end))
     _excuse_shared_events(cases)
+    _compare_runs(cases, evidence, skip)
 
+
+def _compare_runs(cases: list[Screened], evidence: list[Evidence], skip: list[str]) -> None:
+    """The checks that judge what is left of each run against the others."""
     sound = {
         index: whole.until(case.end) for index, (case, whole) in enumerate(zip(cases, evidence, strict=True))
     }
@@ -178,7 +186,8 @@ def _examine(cases: list[Screened], skip: list[str]) -> None:
         # Where most runs warm or cool, that is the relaxation under study.
         if len(sizes) < 2 or sizes[(len(sizes) - 1) // 2] < thresholds.USUAL_SHIFT:
             for index, (_, fault) in shifts.items():
-                cases[index].faults += [fault] if fault else []
+                if fault:
+                    cases[index].faults.append(fault)
     sound = {index: part for index, part in sound.items() if cases[index].end > -np.inf}
     changed = {
         index: evidence[index]
@@ -191,7 +200,8 @@ def _examine(cases: list[Screened], skip: list[str]) -> None:
         # These are dropped already, but how they differ from the others completes the reason.
         peers = dict(list(sound.items())[: PEERS_FOR_A_REASON + 3 * len(changed)])
         for index, fault in outliers(peers | changed, skip).items():
-            cases[index].faults += [fault] if index in changed else []
+            if index in changed:
+                cases[index].faults.append(fault)
     if "outlier" not in skip:
         for index, fault in stopped_early([case.run for case in cases]).items():
             cases[index].faults.append(fault)
@@ -213,7 +223,7 @@ def _cut_wild_starts(cases: list[Screened]) -> None:
     for index, (start, variable, reason) in wild_starts([case.run for case in cases]).items():
         case = cases[index]
         case.run, case.start_variable = from_time(case.run, start), variable
-        case.late_start = "; ".join(filter(None, [case.late_start, reason]))
+        case.late_start = _joined(case.late_start, reason)
 
 
 def _excuse_shared_events(cases: list[Screened]) -> None:
@@ -243,43 +253,3 @@ def _excuse_shared_events(cases: list[Screened]) -> None:
                 ]
                 cases[index].faults = [fault for fault in cases[index].faults if fault not in intended]
                 cases[index].note = f"{intended[0].reason}; so do the other runs, so it is taken as intended"
-
-
-def _forced_verdicts(runs: list[Run], settings: ScreenSettings) -> dict[str, list[Any]]:
-    by_name = {run.name: run for run in runs}
-    asked = [(status, name) for status in ("keep", "trim", "drop") for name in getattr(settings, status)]
-    forced = {}
-    # A run's own name outranks a pattern.
-    for status, wanted in sorted(asked, key=lambda pair: pair[1] in by_name):
-        names = [wanted] if wanted in by_name else [n for n in by_name if re.fullmatch(wildcards(wanted), n)]
-        if not names:
-            # YAML reads 007 as a number, and 010 as 8.
-            quote = "Put a name made of digits in quotes. " if wanted.isdigit() else ""
-            raise InputError(
-                f"screen.{status}: there is no run {wanted!r}. {quote}{suggest(wanted, by_name)}"
-            )
-        for name in names:
-            run, reason = by_name[name], f"set by screen.{status} in the config"
-            if not run.values:
-                continue
-            if status == "drop":
-                forced[name] = [name, status, reason, np.nan, np.nan, next(iter(run.values))]
-            elif status == "keep":
-                forced[name] = [name, status, reason, run.time[0], run.time[-1], ""]
-            else:
-                time = _within(run, settings.trim[wanted], f"screen.trim.{wanted}")
-                forced[name] = [name, status, reason, time[0], time[-1], next(iter(run.values))]
-    return forced
-
-
-def _within(run: Run, span: tuple[float | str | None, float | str | None], key: str) -> np.ndarray:
-    start, end = (
-        open_end if given is None else convert(given, run.attrs["time"]["units"], key)
-        for given, open_end in zip(span, (-np.inf, np.inf), strict=True)
-    )
-    time = run.time[(run.time >= start) & (run.time <= end)]
-    if not len(time):
-        raise InputError(
-            f"{key}: no rows are left. Run {run.name!r} goes from {run.time[0]:g} to {run.time[-1]:g}."
-        )
-    return time
