@@ -4,9 +4,11 @@ CORES ?= all
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PEERS := benchmarks/.venv
+LOWEST ?= envs/.venv
+TESTS ?= tests
 BENCHMARKS ?= copula copula_posterior linear_sde langevin ode_posterior reading scale every_reader every_fit
 
-.PHONY: example test test-cluster lint docs benchmark install
+.PHONY: example test test-cluster test-lowest lint docs benchmark install
 
 example: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES)
@@ -16,6 +18,10 @@ test: $(INSTALLED)
 
 test-cluster: $(INSTALLED)
 	bash tests/cluster/with_slurm.sh $(BIN)/pytest tests/cluster/check_profiles.py
+
+# Each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n 2 --dist loadfile $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -44,4 +50,11 @@ $(PEERS)/installed: envs/peers.txt envs/requirements.txt pyproject.toml
 	test -x $(PEERS)/bin/pip || $(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement envs/requirements.txt --requirement envs/peers.txt --editable .
 	$(PEERS)/bin/python -m compileall -qq src
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' \
+		| sed 's/>=/==/' >$(LOWEST)/lowest.txt
+	$(LOWEST)/bin/python -m pip install --quiet --requirement $(LOWEST)/lowest.txt --editable '.[test]'
 	touch $@

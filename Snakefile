@@ -2,8 +2,13 @@
 
 from mdreduce.workflow import hooks
 
-plan = hooks.prepare(workflow)
-study = plan.study
+submitted_plan = hooks.submitted_plan()
+plan = submitted_plan or hooks.prepare(workflow.configfiles, config)
+study, layout = plan.study, plan.layout
+
+
+envvars:
+    hooks.PLAN_VARIABLE,
 
 
 report: "workflow/report/workflow.rst"
@@ -22,12 +27,16 @@ rule all:
         rules.report.output,
         rules.report.input,
     message:
-        "Open results/report.html"
+        f"Open {layout.report}"
 
 
 onstart:
-    hooks.lift_rate_limit(workflow)
+    hooks.start(plan)
+
+
+onsuccess:
+    hooks.cancel_timers()
 
 
 onerror:
-    hooks.salvage(workflow, plan)
+    hooks.salvage(plan)

@@ -3,5 +3,7 @@
 keep-going: true
 # After a kill, the next call redoes what was cut short.
 rerun-incomplete: true
+# mdreduce takes a lock of its own, which does not outlive a killed call.
+nolock: true
 scheduler: greedy
 quiet: [host, reason]

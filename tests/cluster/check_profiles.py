@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from small_study import mdreduce, results, write_study
+from small_study import CONFIG, mdreduce, results, write_study
 
 from mdreduce.workflow.plan import RUNS_PER_BATCH
 
@@ -31,8 +31,8 @@ class Decay(Relaxation):
     pass
 """
 OPTIONS = {
-    "slurm": ["--slurm-init-seconds-before-status-checks", "2", "--slurm-no-account"],
-    "generic": ["--seconds-between-status-checks", "2"],
+    "slurm": ["--slurm-init-seconds-before-status-checks", "2"],
+    "generic": ["--seconds-between-status-checks", "2", "--default-resources", "disk_mb=100"],
 }
 
 
@@ -59,7 +59,23 @@ def test_a_cluster_gives_the_local_results_after_a_retry(local, tmp_path, profil
     queue = ["squeue", "--states=all", "--sort=i", "--noheader", "--format=%Z %T %m"]
     listed = subprocess.run(queue, capture_output=True, text=True, check=True).stdout
     jobs = [(state, int(mb)) for state, mb in re.findall(rf"{re.escape(str(tmp_path))} (\w+) (\d+)M", listed)]
-    # Ten rules' jobs go in five: the batches, each ensemble, the fit and the report. One is tried twice.
-    assert len(jobs) == 6, listed
+    # Ten jobs go in six: the batches, each ensemble, the fit, its figures and the report. One is retried.
+    assert len(jobs) == 7, listed
     (first_try,) = [mb for state, mb in jobs if state == "FAILED"]
     assert ("COMPLETED", 2 * first_try) in jobs
+
+
+def test_the_manual_s_gpu_command_works_beside_a_fit_on_the_cpu_and_one_that_fails(tmp_path):
+    more = "  fast: {ensemble: decay, model: relaxation, observe: energy, errors: gaussian, gpu: true}\n"
+    more += '  null: {ensemble: decay, model: "broken.py:Model", observe: energy}\n'
+    (write_study(tmp_path, CONFIG + more) / "broken.py").write_text("raise RuntimeError('no such physics')")
+    options = ["--default-resources", "slurm_partition=debug", "--retries", "0", *OPTIONS["slurm"]]
+    options += ["--set-resources", "fit:slurm_partition=gpu", "fit:gpu_model=a100"]
+    run = mdreduce(tmp_path, "run", "--profile", "slurm", *options, timeout=600)
+    assert re.findall(r"^Failed: (.*?):", run.stdout, re.MULTILINE) == ["fit null"], run.stdout
+    assert {"fits/first/figures/runs.png", "fits/fast/figures/runs.png"} <= set(results(tmp_path)), run.stdout
+    assert "no such physics" in (tmp_path / "results/report.html").read_text()
+
+    queue = ["squeue", "--states=all", "--noheader", "--Format=WorkDir:300,Partition,tres-per-job:40"]
+    listed = subprocess.run(queue, capture_output=True, text=True, check=True).stdout
+    assert len(re.findall(rf"{re.escape(str(tmp_path))} +gpu +\S*a100:1", listed)) == 1, listed

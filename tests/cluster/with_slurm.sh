@@ -49,9 +49,14 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000
+GresTypes=gpu
+NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:a100:1
 PartitionName=debug Nodes=ALL Default=YES State=UP
+PartitionName=gpu Nodes=ALL State=UP
 CONF
+# Slurm needs a device file for a GPU, and never opens it.
+mknod "$scratch/gpu0" c 1 3
+echo "Name=gpu Type=a100 File=$scratch/gpu0" >"$scratch/etc/gres.conf"
 # Job steps drop SLURM_CONF, so the settings must be in their usual place. Only this namespace sees the mount.
 mount --bind "$scratch/etc" /etc/slurm
 unset SLURM_CONF

@@ -11,7 +11,7 @@ from small_study import CONFIG, write_run, write_study
 
 from mdreduce import InputError
 from mdreduce.config.study import load_study
-from mdreduce.workflow import plan, resources, tasks
+from mdreduce.workflow import code, digests, plan, resources
 
 OWN_FIT = (
     '  own: {ensemble: decay, model: "mine.py:Mine", observe: energy, method: nuts}\nstyle: mine.mplstyle\n'
@@ -30,12 +30,16 @@ def study(tmp_path, monkeypatch):
 
 
 def planned():
-    return plan.Plan(load_study(["config.yaml"]))
+    return plan.Plan(load_study(["config.yaml"]), digests.Digests())
 
 
 def changed():
-    """Jobs with a new task. Snakemake runs these and the jobs after them."""
-    return {" ".join(key) for key, task in planned().tasks.items() if not task.is_saved}
+    """Jobs with a new task, less the fits and figures that only follow from those."""
+    new = {key: task for key, task in planned().tasks.items() if not task.is_saved}
+    names = {task.path.name for key, task in new.items() if key[0] != "read"}
+    return {
+        " ".join(key) for key, task in new.items() if not names.intersection(task.depends_on.get("after", []))
+    }
 
 
 @pytest.mark.parametrize(
@@ -61,9 +65,26 @@ def test_an_edit_changes_only_the_jobs_that_it_affects(file, old, new, jobs):
     assert changed() == jobs
 
 
-def test_a_file_replaced_by_an_older_one_is_read_again():
-    os.utime("runs/run_1/energy.csv", (1e9, 1e9))
+def test_new_data_of_the_same_size_and_date_are_read_again(monkeypatch):
+    monkeypatch.setattr(digests, "CLOCK_RESOLUTION_NS", 0)
+    remembered = digests.Digests()
+    plan.Plan(load_study(["config.yaml"]), remembered)
+    remembered.save()
+    with monkeypatch.context() as idle:
+        idle.setattr(digests, "sha256", lambda path: pytest.fail(f"{path} was read again"))
+        assert not changed()
+
+    file = Path("runs/run_1/energy.csv")
+    before = file.stat()
+    file.write_text(file.read_text().replace("12.0", "12.1"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert changed() == {"read decay 0", "screen decay"}
+
+
+def test_a_touch_or_a_copy_changes_nothing():
+    os.utime("runs/run_1/energy.csv", (1e9, 1e9))
+    Path(shutil.copyfile("runs/run_2/energy.csv", "copy")).replace("runs/run_2/energy.csv")
+    assert not changed()
 
 
 def test_adding_or_removing_the_last_run_leaves_the_other_batches():
@@ -83,18 +104,17 @@ def test_a_task_cut_short_by_a_full_disk_counts_as_new():
     ("file", "stages"),
     [
         ("commands/cli.py", set()),
-        ("readers/lammps_log.py", {"ingest"}),
-        ("likelihoods/copula.py", {"fit"}),
+        ("likelihoods/new.py", {"fit"}),
         ("report/style.py", {"draw"}),
-        ("a_new_module.py", {"ingest", "fit", "draw"}),
+        ("core/new.py", {"ingest", "fit", "draw"}),
+        ("workflow/new.py", {"ingest", "fit", "draw"}),
     ],
 )
-def test_an_upgrade_changes_the_stages_that_use_the_code(tmp_path, monkeypatch, file, stages):
-    copy = shutil.copytree(tasks.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
+def test_an_upgrade_changes_the_stages_that_use_the_code(tmp_path, file, stages):
+    copy = shutil.copytree(code.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / file).write_text("# upgraded")
-    before = {stage: tasks.code_hash(stage) for stage in ("ingest", "fit", "draw")}
-    monkeypatch.setattr(tasks, "PACKAGE", copy)
-    assert {stage for stage in before if tasks.code_hash.__wrapped__(stage) != before[stage]} == stages
+    before = {stage: code.code_hash(stage) for stage in ("ingest", "fit", "draw")}
+    assert {stage for stage in before if code.code_hash(stage, copy) != before[stage]} == stages
 
 
 def test_missing_files_are_named_with_their_key():
@@ -130,7 +150,9 @@ def test_fits_on_one_machine_split_its_cores():
 
 
 def test_planning_imports_nothing_heavy():
-    code = "import sys; from mdreduce.workflow import hooks, resources; "
-    code += "hooks.Plan(hooks.load_study(['config.yaml'])); print(*sys.modules)"
-    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    script = "import sys; from mdreduce.workflow import hooks, resources; "
+    script += "hooks.Plan(hooks.load_study(['config.yaml']), hooks.Digests()); print(*sys.modules)"
+    imported = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert not {"jax", "xarray", "pandas", "matplotlib", "numpy"} & set(imported.split())

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import pytest
 import xarray as xr
@@ -76,6 +77,7 @@ def test_a_style_runs_no_fit_and_new_data_run_everything(study):
         ("fits", "fit", "config.yaml: unknown key 'fit'. Did you mean 'fits'?"),
         ("energy: E", "energy: Ex", "no column 'Ex'"),
         ("errors: gaussian", "constants: {flor: 1}", "Did you mean 'floor'?"),
+        ("errors: gaussian", "draws: 1e9", "fits.first.draws: the limit is 100,000"),
         ("fits:", "style: gplot\nfits:", "Did you mean 'ggplot'?"),
     ],
 )
@@ -114,6 +116,107 @@ def test_failed_fits_cost_neither_the_others_nor_the_report(study, finished):
     assert results(study) == results(finished)
 
 
+def test_when_the_only_ensemble_fails_the_report_says_so_and_no_number_stays(study):
+    (study / FIRST / "figures/notes.txt").write_text("mine")
+    (study / "config.yaml").write_text(CONFIG.replace("    files", "    screen: {drop: absent}\n    files"))
+    run = mdreduce(study, "run")
+    assert run.returncode == 1
+    assert set(results(study)) == {"report.html", "figures/captions.json", "fits/first/figures/notes.txt"}
+    assert "absent" in (study / "results/report.html").read_text()
+
+
+def test_a_renamed_fit_is_set_aside_and_comes_back_without_running(study, finished):
+    (study / FIRST / "notes.txt").write_text("mine")
+    (study / FIRST / "figures/mine.png").write_text("mine")
+    shutil.copytree(study / FIRST, study / "results/fits/backup")
+    before = results(study)
+    (study / "config.yaml").write_text(CONFIG.replace("first", "second"))
+    assert planned(study) == {"fit", "draw_fit", "report"}
+    assert results(study) == before
+    assert mdreduce(study, "run").returncode == 0
+    assert {name for name in results(study) if "first" in name} == {
+        "fits/first/notes.txt",
+        "fits/first/figures/mine.png",
+    }
+    assert (study / "results/fits/backup/parameters.csv").exists()
+    assert load_fit(study / "results/.outdated/fits/first")["rate_1"].estimate == pytest.approx(
+        RATE, rel=0.03
+    )
+
+    (study / "config.yaml").write_text(CONFIG)
+    assert planned(study) == {"report"}
+    assert mdreduce(study, "run").returncode == 0
+    assert results(study) == before
+
+
+def test_forcing_or_deleting_every_output_keeps_the_user_s_files(study):
+    mine = [
+        study / "results" / folder / "mine.png"
+        for folder in ("decay/figures", "fits/first/figures", "figures")
+    ]
+    for path in mine:
+        path.write_text("mine")
+    before = results(study)
+    shutil.rmtree(study / ".snakemake")
+    assert mdreduce(study, "run", "--forceall").returncode == 0
+    assert results(study) == before
+    assert mdreduce(study, "run", "--delete-all-output").returncode == 0
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert not (study / FIRST / "fit.nc").exists()
+
+
+@pytest.mark.parametrize("options", [[], ["--delete-all-output"]])
+def test_an_edited_result_stops_the_workflow_before_any_job(study, options):
+    with (study / FIRST / "parameters.csv").open("a") as file:
+        file.write("my note\n")
+    before = results(study)
+    run = mdreduce(study, "run", *options)
+    assert run.returncode == 1
+    assert f"{FIRST}/parameters.csv would be replaced" in run.stdout
+    assert results(study) == before
+
+
+def test_a_fit_saved_over_the_workflow_s_own_is_made_again(study):
+    fit = load_fit(study / FIRST)
+    replace(fit, parameters=fit.parameters.assign(estimate=0.0)).save(study / FIRST)
+    assert planned(study) == {"fit", "draw_fit", "report"}
+
+
+def test_odd_names_another_folder_and_a_model_with_helpers(tmp_path):
+    names = ["NA", "null", "nan", "None", "007", "1e3"]
+    for seed, name in enumerate(names):
+        write_run(tmp_path / "results/007" / name / "energy.csv", seed)
+    (tmp_path / "results/comparison.csv").write_text("mine")
+    (tmp_path / "config.yaml").write_text(
+        "ensembles: {007: {files: 'results/007/{run}/energy.csv', variables: {energy: E},\n"
+        "  screen: {drop: NA}}}\n"
+        "fits: {null: {ensemble: 007, model: 'mine.py:Mine', observe: energy, holdout: 1e3}}"
+    )
+    (tmp_path / "lab").mkdir()
+    code = {
+        "mine.py": "from helper import Mine",
+        "helper.py": "from lab.base import Base\nopen('table.txt').close()\nclass Mine(Base): pass",
+        "lab/base.py": "from mdreduce.models.relaxation import Relaxation as Base",
+        "table.txt": "1",
+    }
+    for name, text in code.items():
+        (tmp_path / name).write_text(text)
+    elsewhere = ["--config", "results=my out/put"]
+    before = results(tmp_path)
+    run = mdreduce(tmp_path, "run", *elsewhere)
+    assert run.returncode == 0, run.stdout
+    assert results(tmp_path) == before
+    about = load_fit(tmp_path / "my out/put/fits/null").description
+    assert (set(about["runs"]), about["holdout"]) == ({"null", "nan", "None", "007"}, ["1e3"])
+    assert "\nNA,drop," in (tmp_path / "my out/put/007/screening.csv").read_text()
+
+    assert not planned(tmp_path, *elsewhere)
+    for name in ("lab/base.py", "table.txt"):
+        (tmp_path / name).write_text(code[name] + "\n")
+        assert planned(tmp_path, *elsewhere) == {"fit", "draw_fit", "report"}
+        (tmp_path / name).write_text(code[name])
+
+
 def test_a_full_disk_and_a_kill_later_one_core_gives_the_same_bytes(study, finished):
     shutil.rmtree(study / "results")
     command = [sys.executable, "-m", "mdreduce", "run", "--cores", "1"]
@@ -139,7 +242,9 @@ def test_snakemake_lints_it_and_reports_on_it(study):
     assert mdreduce(study, "run", "--lint").returncode == 0
     run = mdreduce(study, "run", "--report", "provenance.html")
     assert run.returncode == 0, run.stdout
-    assert "parameters.csv" in (study / "provenance.html").read_text()
+    assert all(
+        name in (study / "provenance.html").read_text() for name in ("parameters.csv", "residuals.png")
+    )
 
 
 def test_a_wheel_carries_the_workflow_and_the_example(tmp_path):

@@ -11,7 +11,7 @@ from small_study import CHECKOUT, CONFIG
 
 from mdreduce import InputError
 from mdreduce.config.reference import updated
-from mdreduce.config.study import load_study
+from mdreduce.config.study import command_line_overrides, load_study
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +56,10 @@ def test_an_editor_s_habits_change_nothing(load, saved):
         ("    files", "\tfiles", "line 3: .* no tabs"),
         ('"runs/{run}/energy.csv"', "[runs/{run}/energy.csv]", "line 3: .* Put a pattern in quotes"),
         ("runs/{run}/energy.csv", r"runs\{run}\energy.csv", "line 3: .* with /"),
+        ("ensemble: decay", "ensemble: null", "put that in quotes"),
+        ("errors: gaussian", "holdout: [null]", "holdout.0: .* in quotes"),
+        ("fits:", "results: 'out/{run}'\nfits:", "results: .* cannot hold results"),
+        ("fits:", "seed: !!int many\nfits:", "line 5: the value does not suit its tag"),
         (CONFIG, "# nothing\n", "holds no keys"),
     ],
 )
@@ -83,6 +87,16 @@ def test_later_files_and_overrides_win(tmp_path):
     (tmp_path / "b.yaml").write_text("seed: 1\nfits: {first: {errors: gp}}")
     study = load_study([tmp_path / "a.yaml", tmp_path / "b.yaml"], {"seed": 2})
     assert (study.seed, study.fits["first"].errors, study.fits["first"].model) == (2, "gp", "relaxation")
+
+
+def test_what_the_command_line_sets_is_told_from_snakemake_s_reading_of_the_file(tmp_path):
+    (tmp_path / "a.yaml").write_text(CONFIG.replace("errors: gaussian", "holdout: [010], draws: 20"))
+    merged = yaml.safe_load((tmp_path / "a.yaml").read_text()) | {"seed": 2}
+    merged["fits"]["first"]["draws"] = 30
+    assert command_line_overrides([tmp_path / "a.yaml"], merged) == {
+        "seed": 2,
+        "fits": {"first": {"draws": 30}},
+    }
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

@@ -1,9 +1,9 @@
 import os
 import re
 
-from snakemake.settings.types import DeploymentMethod
+from snakemake.exceptions import WorkflowError
 
-from mdreduce.workflow import layout
+from mdreduce.workflow.layout import CAPTIONS
 from mdreduce.workflow.resources import fit_threads, memory_mb, minutes
 from mdreduce.workflow.tasks import job_environment
 
@@ -11,9 +11,12 @@ ENVIRONMENT = "../../envs/mdreduce.yaml"
 
 # Every rule runs the function of its own name in mdreduce.workflow.jobs, as its task file says.
 # The paths stay out of the command's text, so that installing mdreduce elsewhere re-runs nothing.
-JOB = '"$MDREDUCE_PYTHON" "$MDREDUCE_SCRIPT" {input.task:q} {threads}'
-in_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-os.environ.update(job_environment(in_conda))
+# Under `--sdm conda`, Snakemake activates another environment for the job, whose Python is then used.
+JOB = (
+    'if [ "${{CONDA_PREFIX-}}" != "$MDREDUCE_CONDA_PREFIX" ]; then MDREDUCE_PYTHON=python; fi; '
+    '"$MDREDUCE_PYTHON" "$MDREDUCE_SCRIPT" {input.task:q} {threads}'
+)
+os.environ.update(job_environment())
 
 
 wildcard_constraints:
@@ -27,11 +30,11 @@ def task(job):
 
 
 def batches(wildcards):
-    return expand(layout.BATCH, ensemble=wildcards.ensemble, batch=range(len(plan.batches[wildcards.ensemble])))
+    return expand(layout.batch, ensemble=wildcards.ensemble, batch=range(len(plan.batches[wildcards.ensemble])))
 
 
 def fitted_data(wildcards):
-    return expand([layout.TRACES, layout.SCREENING], ensemble=study.fits[wildcards.fit].ensemble)
+    return expand([layout.traces, layout.screening], ensemble=study.fits[wildcards.fit].ensemble)
 
 
 def reading_group(wildcards):
@@ -40,18 +43,29 @@ def reading_group(wildcards):
 
 
 def threads_of_fit(wildcards):
-    on_one_machine = workflow.is_main_process and workflow.local_exec
-    return fit_threads(plan, wildcards.fit, workflow.resource_settings.cores if on_one_machine else None)
+    try:
+        shared_cores = None if submitted_plan else workflow.cores
+    except WorkflowError:
+        # A call that submits to a cluster has no total number of cores.
+        shared_cores = None
+    return fit_threads(plan, wildcards.fit, shared_cores)
 
 
 def gpus_of_fit(wildcards):
     return int(study.fits[wildcards.fit].gpu)
 
 
-def figures(folder, category, subcategory):
-    """A folder of figures, which `snakemake --report` lists."""
+def receipt(job):
+    return layout.state(job, "finished")
+
+
+def pictures(job, category, subcategory):
+    """Copies of a job's figures, which `snakemake --report` lists.
+
+    Snakemake deletes a folder that is an output with all that is in it, so no folder of results is one.
+    """
     return report(
-        directory(folder),
+        directory(layout.state(job, "pictures")),
         patterns=["{figure,[^/]+}.png"],
         category=category,
         subcategory=subcategory,

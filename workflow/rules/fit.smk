@@ -4,19 +4,18 @@ rule fit:
         task=task("fit"),
         data=fitted_data,
     output:
-        multiext(f"{layout.FIT}/", "fit.nc", "prediction.nc", "runs.csv", "metrics.json"),
+        multiext(f"{layout.fit}/", "fit.nc", "prediction.nc", "runs.csv", "metrics.json"),
         report(
-            f"{layout.FIT}/parameters.csv",
+            f"{layout.fit}/parameters.csv",
             category="Fits",
             subcategory="{fit}",
             labels={"figure": "parameters"},
         ),
+        receipt=receipt("fit"),
     log:
-        layout.LOGS["fit"],
+        layout.log("fit"),
     message:
         "Fitting {wildcards.fit}"
-    group:
-        "fit"
     priority: 1
     threads: threads_of_fit
     resources:

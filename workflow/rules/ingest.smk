@@ -1,11 +1,12 @@
 rule read:
-    """Read one batch of runs. The task file lists their files, with sizes and dates."""
+    """Read one batch of runs. The task file lists their files, with their digests."""
     input:
         task=task("read"),
     output:
-        layout.BATCH,
+        layout.batch,
+        receipt=receipt("read"),
     log:
-        layout.LOGS["read"],
+        layout.log("read"),
     message:
         "Reading {wildcards.ensemble}, batch {wildcards.batch}"
     group:
@@ -13,6 +14,7 @@ rule read:
     resources:
         mem_mb=memory_mb(plan, "read"),
         runtime=minutes(plan, "read"),
+        gpu=0,
     conda:
         ENVIRONMENT
     shell:
@@ -25,15 +27,16 @@ rule screen:
         task=task("screen"),
         batches=batches,
     output:
-        traces=layout.TRACES,
+        traces=layout.traces,
         verdicts=report(
-            layout.SCREENING,
+            layout.screening,
             category="Screening",
             subcategory="{ensemble}",
             labels={"figure": "verdicts"},
         ),
+        receipt=receipt("screen"),
     log:
-        layout.LOGS["screen"],
+        layout.log("screen"),
     message:
         "Screening {wildcards.ensemble}"
     group:
@@ -41,6 +44,7 @@ rule screen:
     resources:
         mem_mb=memory_mb(plan, "screen"),
         runtime=minutes(plan, "screen"),
+        gpu=0,
     conda:
         ENVIRONMENT
     shell:

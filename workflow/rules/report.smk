@@ -3,9 +3,11 @@ rule draw_screening:
         rules.screen.output,
         task=task("draw_screening"),
     output:
-        figures(layout.SCREENING_FIGURES, "Screening", "{ensemble}"),
+        f"{layout.screening_figures}/{CAPTIONS}",
+        pictures("draw_screening", "Screening", "{ensemble}"),
+        receipt=receipt("draw_screening"),
     log:
-        layout.LOGS["draw_screening"],
+        layout.log("draw_screening"),
     message:
         "Drawing the screening of {wildcards.ensemble}"
     group:
@@ -13,6 +15,7 @@ rule draw_screening:
     resources:
         mem_mb=memory_mb(plan, "draw_screening"),
         runtime=minutes(plan, "draw_screening"),
+        gpu=0,
     conda:
         ENVIRONMENT
     shell:
@@ -24,16 +27,17 @@ rule draw_fit:
         rules.fit.output,
         task=task("draw_fit"),
     output:
-        figures(layout.FIT_FIGURES, "Fits", "{fit}"),
+        f"{layout.fit_figures}/{CAPTIONS}",
+        pictures("draw_fit", "Fits", "{fit}"),
+        receipt=receipt("draw_fit"),
     log:
-        layout.LOGS["draw_fit"],
+        layout.log("draw_fit"),
     message:
         "Drawing {wildcards.fit}"
-    group:
-        "fit"
     resources:
         mem_mb=memory_mb(plan, "draw_fit"),
         runtime=minutes(plan, "draw_fit"),
+        gpu=0,
     conda:
         ENVIRONMENT
     shell:
@@ -42,19 +46,21 @@ rule draw_fit:
 
 rule report:
     input:
-        expand([*rules.screen.output, layout.SCREENING_FIGURES], ensemble=study.ensembles),
-        expand([*rules.fit.output, layout.FIT_FIGURES], fit=study.fits),
+        expand([*rules.screen.output, *rules.draw_screening.output], ensemble=study.ensembles),
+        expand([*rules.fit.output, *rules.draw_fit.output], fit=study.fits),
         task=task("report"),
     output:
-        report(layout.REPORT, category="Report"),
-        touch(layout.REPORT_IS_WHOLE),
+        report(layout.report, category="Report"),
+        layout.comparison,
+        receipt=receipt("report"),
     log:
-        layout.LOGS["report"],
+        layout.log("report"),
     message:
         "Writing the report"
     resources:
         mem_mb=memory_mb(plan, "report"),
         runtime=minutes(plan, "report"),
+        gpu=0,
     conda:
         ENVIRONMENT
     shell:

@@ -1,5 +1,6 @@
 """`mdreduce run`: Snakemake on the packaged workflow."""
 
+import argparse
 import os
 import re
 import sys
@@ -28,7 +29,19 @@ def run(arguments: list[str]) -> NoReturn:
     if {"-h", "--help"} & set(arguments):
         print(HELP)
         sys.exit()
+    _check_config_files(arguments)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *snakemake_arguments(arguments)])
+
+
+def _check_config_files(arguments: list[str]) -> None:
+    """Snakemake reads a `--configfile` before the workflow can, and with no limit on its size."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="*", action="extend", default=[])
+    for file in parser.parse_known_args(arguments)[0].configfile:
+        from mdreduce.config.limits import check_size
+        from mdreduce.config.yaml_file import read_yaml
+
+        check_size(read_yaml(file), file)
 
 
 def snakemake_arguments(arguments: list[str]) -> list[str]:

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from mdreduce.config import limits
 from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.priors import Prior, Quantity
 from mdreduce.config.section import Names, Section, as_list
+from mdreduce.core.errors import InputError
 
 Kernel = Literal["exponential", "matern32", "matern52", "sho"]
 
@@ -16,9 +18,9 @@ class FitSettings(Section):
 
     model: str
     """A built-in model, or your own as `my_model.py:MyModel`."""
-    observe: Annotated[Names, Field(min_length=1)]
+    observe: Annotated[Names, Field(min_length=1, max_length=limits.MOST_VARIABLES_FITTED)]
     """The variable to fit, or a list of them."""
-    validated: Names = Field(default=[], alias="validate")
+    validated: Names = Field(default=[], alias="validate", max_length=limits.MOST_VARIABLES_FITTED)
     """Variables that are predicted and scored, never fitted."""
     constants: dict[str, Quantity] = {}
     """Parameters to hold fixed, in the data's units or as text such as `51133 amu`. `kT` defaults to each
@@ -34,20 +36,20 @@ class FitSettings(Section):
     errors: Literal["auto", "thermal", "gaussian", "student_t", "gp", "copula"] = "auto"
     """The error model. For a trajectory, `auto` is `thermal` where the model has a diffusion, else `gp`. The
     innovations of an SDE are `gaussian` or, with `transition` and `euler`, `student_t`."""
-    kernel: Annotated[list[Kernel], BeforeValidator(as_list)] = []
+    kernel: Annotated[list[Kernel], Field(max_length=limits.MOST_KERNELS), BeforeValidator(as_list)] = []
     """The correlation of `gp` and `copula` errors, or a list to sum. It is `exponential` unless `errors` is
     `auto`, which chooses it from the data."""
-    stride: PositiveInt | None = None
+    stride: Annotated[int, Field(gt=0, le=limits.LONGEST_STRIDE)] | None = None
     """Fit every so many rows. By default it is chosen from the data."""
     priors: dict[str, Prior] = {}
     """Priors by parameter, such as `decay_rate: {lognormal: {median: 0.02, sigma: 1}}`."""
     method: Literal["map", "mle", "nuts"] = "map"
     """Posterior mode or maximum likelihood, with a Laplace interval, or posterior sampling."""
-    chains: PositiveInt = 4
+    chains: Annotated[int, Field(gt=0, le=limits.MOST_CHAINS)] = 4
     """Chains, for `nuts`."""
-    warmup: NonNegativeInt = 150
+    warmup: Annotated[int, Field(ge=0, le=limits.MOST_STEPS_PER_CHAIN)] = 150
     """Tuning steps in each chain, for `nuts`. They are rounded up to a multiple of 25."""
-    draws: Annotated[int, Field(ge=10)] = 500
+    draws: Annotated[int, Field(ge=10, le=limits.MOST_STEPS_PER_CHAIN)] = 500
     """Draws kept from each chain, for `nuts`."""
     pooling: Literal["replicas", "shared"] = "replicas"
     """Take the interval from the scatter between runs, or from one likelihood over all of them."""
@@ -64,6 +66,11 @@ class FitSettings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if (steps := self.chains * (self.warmup + self.draws)) > limits.MOST_STEPS_IN_ALL_CHAINS:
+            raise ValueError(
+                f"chains × (warmup + draws) is {steps:,}, and the limit is "
+                f"{limits.MOST_STEPS_IN_ALL_CHAINS:,}. Give fewer."
+            )
         for name in self.validated:
             if name in self.observe:
                 raise ValueError(f"{name!r} is under both observe and validate. Remove it from one.")
@@ -83,6 +90,17 @@ class FitSettings(Section):
                 f"errors: {self.errors} takes no kernel. Remove it, or use errors: gp or copula."
             )
         return self
+
+    def check_runs(self, runs: int, where: str = "draws") -> None:
+        """Refuse more draws than memory can hold. Each run has parameters of its own in every draw."""
+        if (
+            self.method == "nuts"
+            and (draws := self.chains * self.draws * runs) > limits.MOST_DRAWS_IN_ALL_RUNS
+        ):
+            raise InputError(
+                f"{where}: chains × draws × runs is {draws:,}, and the limit is "
+                f"{limits.MOST_DRAWS_IN_ALL_RUNS:,}. Give fewer chains or draws."
+            )
 
 
 class FitConfig(FitSettings):

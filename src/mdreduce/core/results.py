@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from mdreduce.core.errors import InputError
-from mdreduce.core.storage import FORMAT_VERSION, whole_file, write_table
+from mdreduce.core.ownership import writing_into
+from mdreduce.core.storage import FORMAT_VERSION, write_table
 
 INTERVAL = ["estimate", "sd", "lower", "upper"]
 FILES = ("fit.nc", "prediction.nc", "parameters.csv", "runs.csv", "metrics.json")
@@ -50,8 +51,7 @@ class Fit:
         return "\n".join([*lines, about["convention"]]).strip()
 
     def save(self, folder: str | Path) -> None:
-        """Write each of `FILES` into the folder."""
-        folder = Path(folder)
+        """Write each of `FILES` into the folder, unless one would replace a file of the user's."""
         record = {
             "format_version": FORMAT_VERSION,
             "config": json.dumps(self.description["config"]),
@@ -67,14 +67,14 @@ class Fit:
             "runs": _as_dataset(self.runs),
             **{f"curve_{index}": curve for index, curve in enumerate(self.curves.values())},
         }
-        with whole_file(folder / "fit.nc") as path:
-            xr.DataTree.from_dict(nodes).to_netcdf(path, engine="netcdf4")
-        with whole_file(folder / "prediction.nc") as path:
-            self.prediction.assign_attrs(format_version=FORMAT_VERSION).to_netcdf(path, engine="netcdf4")
-        write_table(self.parameters, folder / "parameters.csv")
-        write_table(self.runs, folder / "runs.csv")
-        with whole_file(folder / "metrics.json") as path:
-            path.write_text(json.dumps(self.metrics, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        prediction = self.prediction.assign_attrs(format_version=FORMAT_VERSION)
+        metrics = json.dumps(self.metrics, indent=2, allow_nan=False) + "\n"
+        with writing_into(folder) as scratch:
+            xr.DataTree.from_dict(nodes).to_netcdf(scratch / "fit.nc", engine="netcdf4")
+            prediction.to_netcdf(scratch / "prediction.nc", engine="netcdf4")
+            write_table(self.parameters, scratch / "parameters.csv")
+            write_table(self.runs, scratch / "runs.csv")
+            (scratch / "metrics.json").write_text(metrics, encoding="utf-8")
 
 
 def load_fit(path: str | Path) -> Fit:
@@ -102,8 +102,8 @@ def load_fit(path: str | Path) -> Fit:
         prediction=prediction,
         groups=groups,
         curves=curves,
-        # Up to the study that holds results/fits/NAME.
-        model_folders=(folder.resolve(), *folder.resolve().parents[:3]),
+        # The study is one of the folders above, unless the config sends its results elsewhere.
+        model_folders=(folder.resolve(), *folder.resolve().parents),
     )
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from mdreduce.core.ownership import SCRATCH
+
 FORMAT_VERSION = 2
 # A spreadsheet runs a cell that starts with one of these. The quote is here so that escaping is reversible.
 FORMULA_START = r"^(?=[=+\-@\t\r'])"
@@ -16,7 +18,8 @@ def whole_file(path: str | Path) -> Iterator[Path]:
     """A scratch path that replaces `path` only if the block finishes."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".partial-{target.name}")
+    scratch = target.with_name(f"{SCRATCH}-{target.name}")
+    scratch.unlink(missing_ok=True)
     try:
         yield scratch
         scratch.replace(target)
@@ -35,6 +38,8 @@ def write_table(table: pd.DataFrame, path: str | Path) -> None:
 
 
 def read_table(path: str | Path, text: list[str]) -> pd.DataFrame:
-    """The table that `write_table` wrote. Columns named in `text` stay text, even "007" and "nan"."""
-    unescape = dict.fromkeys(text, lambda cell: cell.removeprefix("'"))
-    return pd.read_csv(path, converters=unescape)
+    """The table that `write_table` wrote. Columns named in `text` stay text, even "007" and "NA"."""
+    table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
+    return table.assign(
+        **{name: table[name].fillna("").str.removeprefix("'") for name in text if name in table}
+    )

@@ -4,8 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
+from mdreduce.config.limits import MOST_PATHS_MATCHED, MOST_RUNS, MOST_WILDCARDS
 from mdreduce.core.errors import InputError, suggest
 
 RUN = "{run}"
@@ -28,6 +30,10 @@ def match_files(files: Sequence[str], root: str | Path) -> dict[str, list[list[s
     patterns = [os.path.normpath(Path(pattern).expanduser()) for pattern in files]
     matches = [_match(pattern, Path(root)) for pattern in patterns]
     named = {run for pattern, found in zip(patterns, matches, strict=True) if RUN in pattern for run in found}
+    if len(named) > MOST_RUNS:
+        raise InputError(
+            f"files: {len(named):,} runs match, and the limit is {MOST_RUNS:,}. Narrow the pattern."
+        )
     return {
         run: [
             found.get(run if RUN in pattern else ONLY_RUN, [pattern.replace(RUN, run)])
@@ -49,6 +55,8 @@ def wildcards(pattern: str, character: str = ".") -> str:
 
 
 def _match(pattern: str, root: Path) -> dict[str, list[str]]:
+    if pattern.count("*") + pattern.count(RUN) > MOST_WILDCARDS:
+        raise InputError(f"files: {pattern!r} has more than {MOST_WILDCARDS} of * and {RUN}. Use fewer.")
     first, *rest = (wildcards(part, "[^/]") for part in pattern.split(RUN))
     expression = re.compile(first + "(?P<run>[^/]+)" + "(?P=run)".join(rest) if rest else first)
     found: dict[str, list[str]] = {}
@@ -61,8 +69,16 @@ def _match(pattern: str, root: Path) -> dict[str, list[str]]:
 
 
 def _glob(pattern: str, root: Path) -> list[str]:
-    # Path.glob refuses absolute patterns, and would take in hidden files.
-    return glob.glob(pattern.replace("[", "[[]").replace(RUN, "*"), root_dir=root)  # noqa: PTH207
+    whole = Path(pattern.replace("[", "[[]").replace(RUN, "*"))
+    # Folders are counted on the way down, since a search can be vast and still match nothing.
+    for part in [*(one for one in reversed(whole.parents) if {"*", "?"} & set(one.name)), whole]:
+        # Path.glob refuses absolute patterns, and would take in hidden files.
+        found = list(islice(glob.iglob(str(part), root_dir=root), MOST_PATHS_MATCHED + 1))  # noqa: PTH207
+        if len(found) > MOST_PATHS_MATCHED:
+            raise InputError(
+                f"files: {pattern!r} reaches over {MOST_PATHS_MATCHED:,} paths. Narrow the pattern."
+            )
+    return found
 
 
 def _hint(pattern: str, root: Path) -> str:

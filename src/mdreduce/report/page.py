@@ -35,23 +35,29 @@ def write_report(
     fits: Sequence[str],
     failures: Mapping[str, str],
     style: Style = (),
+    into: Path | None = None,
+    study: Path | None = None,
 ) -> None:
-    """Write report.html, comparison.csv and figures/. `failures` gives each failed job's message."""
+    """Write report.html, comparison.csv and figures/. `failures` gives each failed job's message.
+
+    They go `into` that folder, or among the results. Paths on the page count from the folder `study`.
+    """
     results = Path(results_folder)
+    into = into or results
     finished = {name: load_fit(results / "fits" / name) for name in fits if name not in failures}
     unsound = {name: fit for name, fit in finished.items() if fit.metrics["problems"]}
     sound = {name: fit for name, fit in finished.items() if name not in unsound}
     comparison = compare(finished)
-    write_table(comparison, results / "comparison.csv")
+    write_table(comparison, into / "comparison.csv")
     if comparison["rank"].count() < 2:
-        replace_captions(results / "figures", {})
+        replace_captions(into / "figures", {})
     else:
         # matplotlib is slow to import, so a page with no ranking to draw goes without it.
         from mdreduce.report.ranking import draw_ranking
 
-        draw_ranking(comparison, results / "figures", style)
+        draw_ranking(comparison, into / "figures", style)
 
-    page = _template(results.resolve().parent).render(
+    page = _template(study or results.resolve().parent).render(
         fits=finished,
         sound=sound,
         unsound=unsound,
@@ -59,10 +65,10 @@ def write_report(
         screenings={name: _screening(results / name) for name in ensembles},
         comparison=comparison,
         disagreements=disagreements(sound),
-        comparison_pictures=_pictures(results / "figures"),
+        comparison_pictures=_pictures(into / "figures"),
         pictures={name: _pictures(results / "fits" / name / "figures") for name in finished},
     )
-    with whole_file(results / "report.html") as path:
+    with whole_file(into / "report.html") as path:
         path.write_text(page, encoding="utf-8")
 
 

@@ -2,15 +2,18 @@
 
 import json
 import logging
+import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mdreduce.config.catalogue import own_model_file
 from mdreduce.core.errors import InputError
-from mdreduce.workflow import layout
+from mdreduce.core.ownership import writing_into
+from mdreduce.workflow.layout import Layout
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +24,9 @@ MOST_LINES_SHOWN = 10
 log = logging.getLogger(__name__)
 
 
-def check(ensembles: dict[str, Any], fits: dict[str, Any], style: list[str]) -> None:
+def check(layout: Layout, ensembles: dict[str, Any], fits: dict[str, Any], style: list[str]) -> None:
     """Try the settings on a few runs, so that a wrong name stops the workflow before any job starts."""
+    from mdreduce.config.fit import FitSettings
     from mdreduce.ensemble import check_ensemble
     from mdreduce.workflow.sample import sample_traces
 
@@ -33,88 +37,118 @@ def check(ensembles: dict[str, Any], fits: dict[str, Any], style: list[str]) -> 
 
         check_style(style)
     for name, settings in ensembles.items():
-        with _under(f"ensembles.{name}"):
+        with _naming_key(f"ensembles.{name}"):
             check_ensemble(settings)
     samples: dict[str, Any] = (
         {name: sample_traces(settings) for name, settings in ensembles.items()} if fits else {}
     )
     for name, entry in fits.items():
         traces = {ensemble: samples[ensemble] for ensemble in entry["ensembles"]}
-        if all(sample is not None for sample in traces.values()):
+        with _naming_key(f"fits.{name}"):
             from mdreduce.api import check_fit
+            from mdreduce.models.load import check_options
 
-            with _under(f"fits.{name}"):
+            check_options(FitSettings.parse(entry["settings"]))
+            if all(sample is not None for sample in traces.values()):
                 check_fit(traces, **entry["settings"])
 
 
-def read(ensemble: str, batch: str, settings: dict[str, Any], runs: list[str]) -> None:
+def read(layout: Layout, ensemble: str, batch: str, settings: dict[str, Any], runs: list[str]) -> None:
     from mdreduce.ensemble import load_batch, save_traces
 
-    save_traces(load_batch(settings, runs), layout.BATCH.format(ensemble=ensemble, batch=batch))
+    save_traces(load_batch(settings, runs), layout.batch.format(ensemble=ensemble, batch=batch))
 
 
-def screen(ensemble: str, batches: int, settings: dict[str, Any]) -> None:
+def screen(layout: Layout, ensemble: str, batches: int, settings: dict[str, Any]) -> None:
     from mdreduce.core.storage import write_table
     from mdreduce.ensemble import gather, open_traces, save_traces
     from mdreduce.screening.verdicts import screen as screen_runs
 
-    traces = gather(open_traces(layout.BATCH.format(ensemble=ensemble, batch=i)) for i in range(batches))
+    traces = gather(open_traces(layout.batch.format(ensemble=ensemble, batch=i)) for i in range(batches))
     verdicts = screen_runs(traces, **settings.get("screen", {}))
     versions = {name: version(name) for name in ("mdreduce", "numpy", "xarray")}
     traces.attrs |= {"config": json.dumps(settings), "versions": json.dumps(versions)}
-    save_traces(traces, layout.TRACES.format(ensemble=ensemble))
-    write_table(verdicts, layout.SCREENING.format(ensemble=ensemble))
+    with writing_into(Path(layout.traces.format(ensemble=ensemble)).parent) as folder:
+        save_traces(traces, folder / "traces.nc")
+        write_table(verdicts, folder / "screening.csv")
     notes = [f"Warning: {line}" for text in traces["warnings"].to_numpy() for line in text.splitlines()]
-    _tell(list(dict.fromkeys(notes)), layout.LOGS["screen"].format(ensemble=ensemble))
+    _log_lines(list(dict.fromkeys(notes)), layout.log("screen").format(ensemble=ensemble))
     faulty = verdicts[verdicts["status"] != "keep"]
     log.info("%s: %d of %d runs are kept whole.", ensemble, len(verdicts) - len(faulty), len(verdicts))
     lines = [f"  {row.status} {row.run}: {row.reason}" for row in faulty.itertuples()]
-    _tell(lines, layout.SCREENING.format(ensemble=ensemble))
+    _log_lines(lines, layout.screening.format(ensemble=ensemble))
 
 
-def fit(fit: str, ensembles: list[str], settings: dict[str, Any], seed: int, gpu: bool) -> None:
+def fit(
+    layout: Layout,
+    fit: str,
+    ensembles: list[str],
+    settings: dict[str, Any],
+    seed: int,
+    gpu: bool,
+    dependencies: str = "",
+) -> None:
     import jax
 
     from mdreduce import api
+    from mdreduce.workflow.dependencies import listing_dependencies
 
     if gpu and jax.default_backend() == "cpu":
         warnings.warn(f"fits.{fit}.gpu: JAX finds no GPU here, so this fit runs on the CPU.", stacklevel=1)
-    screened = {name: _open_screened(name) for name in ensembles}
+    screened = {name: _open_screened(layout, name) for name in ensembles}
     traces = {name: pair[0] for name, pair in screened.items()}
     verdicts = {name: pair[1] for name, pair in screened.items()}
-    result = api.fit(traces, screening=verdicts, seed=seed, **settings)
-    result.save(layout.FIT.format(fit=fit))
+    model_file = own_model_file(settings["model"])
+    listing = Path(layout.state("fit", "dependencies").format(fit=fit))
+    with listing_dependencies(listing, dependencies, Path(model_file)) if model_file else nullcontext():
+        result = api.fit(traces, screening=verdicts, seed=seed, **settings)
+    result.save(layout.fit.format(fit=fit))
     log.info("%s: %r", fit, result)
 
 
-def draw_screening(ensemble: str, style: list[str]) -> None:
+def draw_screening(layout: Layout, ensemble: str, style: list[str]) -> None:
     from mdreduce.report import draw_screening
 
-    draw_screening(*_open_screened(ensemble), Path(layout.SCREENING_FIGURES.format(ensemble=ensemble)), style)
+    with writing_into(layout.screening_figures.format(ensemble=ensemble)) as folder:
+        draw_screening(*_open_screened(layout, ensemble), folder, style)
+        _copy_pictures(folder, layout.state("draw_screening", "pictures").format(ensemble=ensemble))
 
 
-def draw_fit(fit: str, style: list[str]) -> None:
+def draw_fit(layout: Layout, fit: str, style: list[str]) -> None:
     from mdreduce.core.results import load_fit
     from mdreduce.report import draw_fit
 
-    draw_fit(load_fit(layout.FIT.format(fit=fit)), Path(layout.FIT_FIGURES.format(fit=fit)), style)
+    with writing_into(layout.fit_figures.format(fit=fit)) as folder:
+        draw_fit(load_fit(layout.fit.format(fit=fit)), folder, style)
+        _copy_pictures(folder, layout.state("draw_fit", "pictures").format(fit=fit))
 
 
-def report(ensembles: list[str], fits: list[str], failures: dict[str, str], style: list[str]) -> None:
+def report(
+    layout: Layout, ensembles: list[str], fits: list[str], failures: dict[str, str], style: list[str]
+) -> None:
     from mdreduce.report import write_report
 
-    write_report(layout.RESULTS, ensembles, fits, failures, style)
+    with writing_into(layout.results) as folder:
+        write_report(layout.results, ensembles, fits, failures, style, into=folder, study=Path.cwd())
+        if failures and not fits:
+            (folder / "comparison.csv").unlink()
 
 
-def _open_screened(ensemble: str) -> "tuple[xr.Dataset, pd.DataFrame]":
+def _copy_pictures(folder: Path, target: str) -> None:
+    """For `snakemake --report`. It lists only folders that are outputs, and those Snakemake deletes whole."""
+    shutil.copytree(folder, target, ignore=shutil.ignore_patterns("*.pdf"), dirs_exist_ok=True)
+
+
+def _open_screened(layout: Layout, ensemble: str) -> "tuple[xr.Dataset, pd.DataFrame]":
     from mdreduce.core.storage import read_table
     from mdreduce.ensemble import open_traces
 
-    verdicts = read_table(layout.SCREENING.format(ensemble=ensemble), text=["run", "status", "reason"])
-    return open_traces(layout.TRACES.format(ensemble=ensemble)), verdicts
+    verdicts = read_table(layout.screening.format(ensemble=ensemble), text=["run", "status", "reason"])
+    return open_traces(layout.traces.format(ensemble=ensemble)), verdicts
 
 
-def _tell(lines: list[str], where_all_are: str) -> None:
+def _log_lines(lines: list[str], where_all_are: str) -> None:
+    """All go to the log, and the first few to the terminal."""
     for index, line in enumerate(lines):
         log.log(logging.INFO if index < MOST_LINES_SHOWN else logging.DEBUG, "%s", line)
     if len(lines) > MOST_LINES_SHOWN:
@@ -122,7 +156,7 @@ def _tell(lines: list[str], where_all_are: str) -> None:
 
 
 @contextmanager
-def _under(key: str) -> Iterator[None]:
+def _naming_key(key: str) -> Iterator[None]:
     """Start any message with the part of the config that it is about."""
     try:
         yield

@@ -1,20 +1,23 @@
-"""Locks that the system lets go of when their process dies, however it dies."""
+"""Locks that the operating system releases when their process ends, however it ends."""
 
 import fcntl
+import hashlib
 import os
-from urllib.parse import quote
 
 from mdreduce.workflow.layout import STATE
 
 
 def hold(name: str, *, wait: bool) -> bool:
-    """Take a lock until this process ends. False if another has it, or the file system has no locks."""
+    """Take a lock until this process ends. False if another process has it."""
     folder = STATE / "locks"
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder / quote(name, safe="")[-200:], os.O_RDWR | os.O_CREAT, 0o666)
+    descriptor = os.open(
+        folder / hashlib.sha256(name.encode()).hexdigest()[:16], os.O_RDWR | os.O_CREAT, 0o666
+    )
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
+    except OSError as error:
         os.close(descriptor)
-        return False
+        # Any other error means that the file system has no locks, which must not stop the work.
+        return not isinstance(error, BlockingIOError)
     return True

@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from mdreduce.config.catalogue import own_model_file
+from mdreduce.config.limits import MOST_FILES_IN_STUDY
 from mdreduce.config.study import Study
 from mdreduce.core.errors import InputError
 from mdreduce.ensemble.discovery import find_runs
-from mdreduce.workflow.tasks import Task, code_hash, content_hash
+from mdreduce.workflow.code import code_hash
+from mdreduce.workflow.dependencies import dependencies_version
+from mdreduce.workflow.digests import Digests, file_statuses
+from mdreduce.workflow.layout import Layout
+from mdreduce.workflow.tasks import Task
 
 # A batch takes several times as long to read as its process takes to start.
 RUNS_PER_BATCH = 250
@@ -22,26 +27,23 @@ class Batch:
     """Runs that one job reads."""
 
     runs: list[str] = field(default_factory=list)
-    stamps: list[tuple[str, int, int]] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)
     text_mb: float = 0
-
-    def add(self, run: str, files: list[Path]) -> None:
-        self.runs.append(run)
-        for path in files:
-            try:
-                status = path.stat()
-            except OSError:
-                continue
-            # Any other time counts as a change: a file copied in with its old date is not newer.
-            self.stamps.append((str(path), status.st_size, status.st_mtime_ns))
-            self.text_mb += status.st_size * COMPRESSION_RATIO.get(path.suffix, 1) / 1e6
 
 
 class Plan:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, digests: Digests) -> None:
         self.study = study
-        self.batches = {name: _batches(name, ensemble.files) for name, ensemble in study.ensembles.items()}
+        self.layout = Layout(study.results)
         self.tasks: dict[tuple[str, ...], Task] = {}
+        self.input_inodes: set[tuple[int, int]] = set()
+        """The device and inode of each file that the study reads. They are the same by any path or link."""
+        self._digests = digests
+        runs = _find_all_runs(study)
+        for name, fit in study.fits.items():
+            fit.check_runs(sum(len(runs[ensemble]) for ensemble in fit.ensemble), f"fits.{name}")
+        self.batches = {name: self._batches(runs[name]) for name in runs}
+        self._style_digests = [self._digest_of_input(Path(name).expanduser()) for name in study.style]
         for name in study.ensembles:
             self._plan_ensemble(name)
         for name in study.fits:
@@ -51,25 +53,43 @@ class Plan:
     def task_file(self, job: str, wildcards: Mapping[str, str]) -> str:
         return str(self.tasks[job, *wildcards.values()].path)
 
+    def tasks_of(self, kind: str, name: str) -> list[Task]:
+        """The tasks of one "ensemble" or "fit", in the order in which they run."""
+        return [task for task in self.tasks.values() if task.wildcards.get(kind) == name]
+
     def report(self, ensembles: list[str], fits: list[str], failures: dict[str, str]) -> Task:
-        return self._drawing("report", {}, ensembles=ensembles, fits=fits, failures=failures)
+        return self._drawing("report", {}, [], ensembles=ensembles, fits=fits, failures=failures)
 
     def check(self) -> Task | None:
         """The task that tries the settings on the files, for whatever is new since the last call."""
         new = {key[:2] for key, task in self.tasks.items() if not task.is_saved}
-        changed = {name for name in self.study.ensembles if ("screen", name) in new}
         fits = {
             name: self.tasks["fit", name].arguments
             for name, fit in self.study.fits.items()
             # A user's model runs only in its own job, since a fault in its code must not stop the others.
-            if (("fit", name) in new or changed.intersection(fit.ensemble)) and not own_model_file(fit.model)
+            if ("fit", name) in new and not own_model_file(fit.model)
         }
-        needed = changed.union(*(self.study.fits[name].ensemble for name in fits))
+        needed = {name for name in self.study.ensembles if ("screen", name) in new}
+        needed = needed.union(*(self.study.fits[name].ensemble for name in fits))
         style = self.study.style if ("report",) in new else []
         if not (needed or style):
             return None
         ensembles = {name: self._settings(name) for name in needed}
-        return Task("check", {}, {"ensembles": ensembles, "fits": fits, "style": style})
+        return self._task("check", {}, {"ensembles": ensembles, "fits": fits, "style": style})
+
+    def _batches(self, runs: dict[str, list[Path]]) -> list[Batch]:
+        statuses = file_statuses(path for files in runs.values() for path in files)
+        self.input_inodes |= {(status.st_dev, status.st_ino) for status in statuses.values()}
+        digests = self._digests.of_inputs(statuses)
+        batches = [Batch()]
+        for run, files in runs.items():
+            if len(batches[-1].runs) >= RUNS_PER_BATCH or batches[-1].text_mb >= MB_PER_BATCH:
+                batches.append(Batch())
+            batches[-1].runs.append(run)
+            for path in filter(statuses.__contains__, files):
+                batches[-1].digests[str(path)] = digests[path]
+                batches[-1].text_mb += statuses[path].st_size * COMPRESSION_RATIO.get(path.suffix, 1) / 1e6
+        return batches
 
     def _plan_ensemble(self, name: str) -> None:
         settings = self._settings(name)
@@ -78,28 +98,42 @@ class Plan:
         for index, batch in enumerate(self.batches[name]):
             wildcards = {"ensemble": name, "batch": str(index)}
             arguments: dict[str, Any] = {"settings": reading, "runs": batch.runs}
-            parts.append(self._add(Task("read", wildcards, arguments, [code_hash("ingest"), batch.stamps])))
+            task = self._task("read", wildcards, arguments, code=code_hash("ingest"), files=batch.digests)
+            parts.append(self._add(task))
         arguments = {"batches": len(parts), "settings": settings}
-        self._add(Task("screen", {"ensemble": name}, arguments, [part.path.name for part in parts]))
-        self._add(self._drawing("draw_screening", {"ensemble": name}))
+        screen = self._add(self._task("screen", {"ensemble": name}, arguments, after=_names(parts)))
+        self._add(self._drawing("draw_screening", {"ensemble": name}, [screen]))
 
     def _plan_fit(self, name: str) -> None:
         fit = self.study.fits[name]
-        model_file = own_model_file(fit.model)
-        model = content_hash(model_file) if model_file else None
-        if model_file and not model:
-            raise InputError(
-                f"fits.{name}.model: there is no file {Path(model_file).absolute()}. Correct its path."
-            )
         arguments = {"ensembles": fit.ensemble, "settings": fit.settings, "seed": self.study.seed}
-        self._add(Task("fit", {"fit": name}, arguments | {"gpu": fit.gpu}, [code_hash("fit"), model]))
-        self._add(self._drawing("draw_fit", {"fit": name}))
+        depends_on: dict[str, Any] = {
+            "code": code_hash("fit"),
+            "after": _names([self.tasks["screen", ensemble] for ensemble in fit.ensemble]),
+        }
+        if model_file := own_model_file(fit.model):
+            depends_on["model"] = self._digest_of_input(Path(model_file))
+            if not depends_on["model"]:
+                raise InputError(
+                    f"fits.{name}.model: there is no file {Path(model_file).absolute()}. Correct its path."
+                )
+            listing = Path(self.layout.state("fit", "dependencies").format(fit=name))
+            arguments["dependencies"] = dependencies_version(listing, self._digests)
+        task = self._add(self._task("fit", {"fit": name}, arguments | {"gpu": fit.gpu}, **depends_on))
+        self._add(self._drawing("draw_fit", {"fit": name}, [task]))
 
-    def _drawing(self, job: str, wildcards: dict[str, str], **arguments: Any) -> Task:
-        style = self.study.style
-        return Task(
-            job, wildcards, arguments | {"style": style}, [code_hash("draw"), *map(content_hash, style)]
-        )
+    def _drawing(self, job: str, wildcards: dict[str, str], after: list[Task], **arguments: Any) -> Task:
+        depends_on = {"code": code_hash("draw"), "style": self._style_digests, "after": _names(after)}
+        return self._task(job, wildcards, arguments | {"style": self.study.style}, **depends_on)
+
+    def _task(
+        self, job: str, wildcards: dict[str, str], arguments: dict[str, Any], **depends_on: Any
+    ) -> Task:
+        return Task(self.study.results, job, wildcards, arguments, depends_on)
+
+    def _digest_of_input(self, path: Path) -> str:
+        self.input_inodes |= {(status.st_dev, status.st_ino) for status in file_statuses([path]).values()}
+        return self._digests(path)
 
     def _settings(self, ensemble: str) -> dict[str, Any]:
         return self.study.ensembles[ensemble].model_dump(mode="json", exclude_unset=True)
@@ -109,14 +143,18 @@ class Plan:
         return task
 
 
-def _batches(ensemble: str, patterns: list[str]) -> list[Batch]:
-    try:
-        runs = find_runs(patterns)
-    except InputError as error:
-        raise InputError(f"ensembles.{ensemble}.{error}") from None
-    batches = [Batch()]
-    for run, files in runs.items():
-        if len(batches[-1].runs) >= RUNS_PER_BATCH or batches[-1].text_mb >= MB_PER_BATCH:
-            batches.append(Batch())
-        batches[-1].add(run, files)
-    return batches
+def _names(tasks: list[Task]) -> list[str]:
+    return [task.path.name for task in tasks]
+
+
+def _find_all_runs(study: Study) -> dict[str, dict[str, list[Path]]]:
+    runs, count = {}, 0
+    for name, ensemble in study.ensembles.items():
+        try:
+            runs[name] = find_runs(ensemble.files)
+        except InputError as error:
+            raise InputError(f"ensembles.{name}.{error}") from None
+        count += sum(map(len, runs[name].values()))
+        if count > MOST_FILES_IN_STUDY:
+            raise InputError(f"ensembles: they have over {MOST_FILES_IN_STUDY:,} files. Split the study.")
+    return runs

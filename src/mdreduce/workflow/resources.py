@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mdreduce.workflow.layout import TRACES
 from mdreduce.workflow.plan import Batch, Plan
 
-# Beyond this, text is a dump, which is streamed and of which little is kept.
+# A larger run is a dump of atoms. It is read in pieces, and only a few of its columns are kept.
 MOST_MB_KEPT_OF_A_RUN = 100
 MB_PER_THREAD = 20
 MOST_THREADS = 8
@@ -71,7 +70,7 @@ def _data_mb(plan: Plan, wildcards: Mapping[str, str]) -> float:
     if "ensemble" in keys:
         return sum(map(_kept_mb, plan.batches[keys["ensemble"]]))
     names = plan.study.fits[keys["fit"]].ensemble if "fit" in keys else plan.study.ensembles
-    files = {name: Path(TRACES.format(ensemble=name)) for name in names}
+    files = {name: Path(plan.layout.traces.format(ensemble=name)) for name in names}
     return sum(
         file.stat().st_size / 1e6 if file.exists() else _data_mb(plan, {"ensemble": name})
         for name, file in files.items()

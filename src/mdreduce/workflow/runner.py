@@ -27,24 +27,27 @@ NEARLY_FULL_BYTES = 10_000_000
 def main(task_file: str, threads: str) -> NoReturn:
     """Do the task in the file, and end the process. Progress goes to stderr, not to the log."""
     task = Task(**json.loads(Path(task_file).read_text(encoding="ascii")))
-    status = _status_after(task, threads)
+    status = _run_task(task, threads)
     if task.job == "fit" and own_model_file(task.arguments["settings"]["model"]):
-        sys.exit(status)  # the user's code may have files open
-    # Every file is closed by now, and taking the libraries apart would add a third of a second.
+        sys.exit(status)  # A normal exit closes any files that the user's code left open.
+    # Every file is closed by now. A normal exit would spend a third of a second unloading the libraries.
     with suppress(OSError):
         sys.stdout.flush()
     os._exit(status)
 
 
 @seldom_collected()
-def _status_after(task: Task, threads: str) -> int:
-    # A job of a killed workflow may live on, and would write the same files.
+def _run_task(task: Task, threads: str) -> int:
+    # A job can outlive its killed workflow. Wait for it, so that two never write the same files.
     hold(str(task.log), wait=True)
     _limit_libraries(threads, gpu=task.job == "fit" and task.arguments["gpu"])
     _keep_compiled_code()
     log = _open_log(task.log)
     try:
-        getattr(jobs, task.job)(**task.wildcards, **task.arguments)
+        task.mark_started()
+        task.remove_outputs()
+        getattr(jobs, task.job)(task.layout, **task.wildcards, **task.arguments)
+        task.mark_finished()
     except (InputError, OSError) as error:
         message = str(error)
     except Exception as error:
@@ -52,9 +55,10 @@ def _status_after(task: Task, threads: str) -> int:
         message = f"{type(error).__name__}: {error} (details in {task.log})"
     else:
         return 0
-    # NetCDF reports a full disk as an error of its own.
-    nearly_full = shutil.disk_usage(task.log.parent).free < NEARLY_FULL_BYTES
-    log.error("%s%s%s", ERROR, message, " The disk is nearly full: make room, then run again." * nearly_full)
+    # NetCDF's message for a full disk does not name the cause.
+    if shutil.disk_usage(task.log.parent).free < NEARLY_FULL_BYTES:
+        message += " The disk is nearly full: make room, then run again."
+    log.error("%s%s", ERROR, message)
     return 1
 
 
@@ -69,7 +73,7 @@ def _limit_libraries(threads: str, gpu: bool) -> None:
     os.environ["PJRT_NPROC"] = threads
     # The last bits of a threaded BLAS's sums depend on its thread count.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
-    # Files appear whole, so they need none of the locks that network file systems refuse.
+    # Network file systems may refuse HDF5's locks. They are not needed, since no file is read while written.
     os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
     if not gpu:
         os.environ["JAX_PLATFORMS"] = "cpu"
@@ -77,7 +81,7 @@ def _limit_libraries(threads: str, gpu: bool) -> None:
 
 def _keep_compiled_code() -> None:
     """Compiling is half of a small fit's time, and a changed fit needs much the same code again."""
-    # The code suits one machine's processor. An entry cut short by a kill only costs its compilation.
+    # Compiled code is specific to a processor, so each machine has a cache. JAX recompiles a damaged entry.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(STATE / "compiled" / platform.node()))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

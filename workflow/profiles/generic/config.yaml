@@ -5,8 +5,6 @@ cluster-generic-submit-cmd: >-
   sbatch --parsable --cpus-per-task={threads} --mem={resources.mem_mb} --time={resources.runtime}
   $(test {resources.gpu} = 0 || echo --gpus={resources.gpu}) --output=.snakemake/log/job-%j.log
 jobscript: jobscript.sh
-default-resources:
-  - gpu=0
 jobs: 100
 # Each retry asks for twice the memory and time.
 retries: 2

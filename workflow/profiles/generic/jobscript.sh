@@ -1,5 +1,5 @@
 #!/bin/sh
 # properties = {properties}
-# Outlive the queue's warning signals, so that a job stopped at its limit is marked as failed and tried again.
+# Ignore the queue's warning signals, so that this script survives to report the job's failure and it is retried.
 trap : TERM XCPU USR1 USR2
 {exec_job}
