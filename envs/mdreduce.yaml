@@ -8,7 +8,6 @@ dependencies:
   - pip:
       - diffrax==0.7.2
       - equinox==0.13.8
-      - fonttools==4.69.1
       - jax==0.10.2
       - jinja2==3.1.6
       - matplotlib==3.11.2
