@@ -87,6 +87,25 @@ def test_the_bath_counts_the_dimensions(tmp_path, command, dimension):
     assert_allclose(traces.bath_temperature, 2 - 2 * 50 / (dimension * 99))
 
 
+def test_the_bath_takes_the_degrees_of_freedom_that_the_log_shows(tmp_path):
+    rows = "Step Temp E_pair E_mol TotEng\n0 2 -5 0 -3.02\n10 2 -6 0 -4.02\n"
+    (tmp_path / "log").write_text(
+        f"Unit style : lj\nTime step : 1\n{rows}Loop time of 1 on 1 procs for 10 steps with 100 atoms\n"
+    )
+    ave_time(tmp_path / "ave", [0, 10], [50, 50])
+    variables = {"energy": "v_probe", "bath_temperature": {"temperature_without": "energy"}}
+    traces = load_ensemble(["log", "ave"], variables, root=tmp_path)
+    assert_allclose(traces.bath_temperature, 2 - 2 * 50 / 198)
+
+
+def test_lags_count_from_zero_whenever_the_run_began(tmp_path):
+    lammps_log(tmp_path / "log", lammps_block([0, 900]), lammps_block([500, 600]))
+    head = "# Time-correlated data for fix a\n# Timestep Number-of-time-windows\n# Index TimeDelta Ncount c"
+    write(tmp_path / "acf", head, [[600, 3], [1, 0, 9, 4], [2, 5, 8, 3], [3, 10, 7, 2]])
+    series = load_ensemble(["log", "acf"], {"y": "c"}, root=tmp_path).y[0].dropna("time")
+    assert (list(series.time), list(series)) == ([0, 0.05, 0.1], [4, 3, 2])
+
+
 # Edges (4, 0, 0), (1, 5, 0) and (-2, 0.5, 6) from the corner (1, 2, 3).
 TILTED = "xy xz yz pp pp pp\n-1 6 1\n2 7.5 -2\n3 9 0.5"
 GENERAL = "abc origin pp pp pp\n4 0 0 1\n1 5 0 2\n-2 0.5 6 3"

@@ -141,7 +141,15 @@ def test_which_columns_are_normalised(read, names, flags):
             assert [key for key in column.attrs if "per_atom" in key] == expected, column.name
 
 
-@pytest.mark.parametrize(("kinetic", "per_atom"), [(1.485, True), (148.5, False)])
-def test_the_table_shows_an_unseen_norm(read, kinetic, per_atom):
-    data = read(BANNER + run("units lj; echo none", body=new_row(0, 1.0, kinetic)))
+@pytest.mark.parametrize(
+    ("units", "kinetic", "per_atom"),
+    [
+        ("lj", 1.485, True),
+        ("lj", 148.5, False),
+        ("metal", 1.485 * 8.617333e-5, True),
+        ("metal", 1.5 * 8.617333e-5, False),
+    ],
+)
+def test_the_table_shows_an_unseen_norm(read, units, kinetic, per_atom):
+    data = read(BANNER + run(f"units {units}; echo none", body=new_row(0, 1.0, kinetic)))
     assert ("per_atom" in data.KinEng.attrs) == per_atom

@@ -1,5 +1,6 @@
-"""The temperature of everything but the wave. An engine's own counts the wave's kinetic energy as heat."""
+"""The temperature of everything but the wave. The engine's temperature counts the wave as heat too."""
 
+from collections import ChainMap
 from dataclasses import replace
 
 import numpy as np
@@ -36,20 +37,21 @@ def bath_temperature(
                 f"{key}: {wave} is no part of the system's kinetic energy. Name the wave's kinetic energy, "
                 "and check its unit and per_atom."
             )
-        # Blanks are no fault here: a column that fails is reported under its own name.
+        # A NaN here comes from one of the three columns, and is reported under that column's name.
         bath = Column(energy.name, time, values, temperature.unit, has_blanks=True)
         baths[tag] = bath.in_unit(columns.config.units.get(name, ""), f"units.{name}")
     return baths
 
 
 def _equipartition(temperature: Column, energy: Column, columns: Columns, key: str) -> Column:
-    """K = ½·d·(atoms − 1)·k_B·T in d dimensions, for files that do not give it."""
+    """K = ½·f·k_B·T, for files that do not give it. Unless a log shows f, it is dimension·(atoms − 1)."""
     boltzmann = thermal_energy_factor(temperature.unit, energy.unit)
     if not (boltzmann and columns.atoms()):
         raise SettingError(
             f"{key}: it needs the system's kinetic energy. Name that column `kinetic_energy`, or give "
             "`atoms` and `units`."
         )
-    dimension = min(source.data.attrs.get("dimension", 3) for source in columns.sources)
-    values = dimension / 2 * (columns.atoms() - 1) * boltzmann * temperature.values
+    attrs = ChainMap(*(source.data.attrs for source in columns.sources))
+    degrees_of_freedom = attrs.get("degrees_of_freedom") or attrs.get("dimension", 3) * (columns.atoms() - 1)
+    values = 0.5 * degrees_of_freedom * boltzmann * temperature.values
     return replace(temperature, values=values, unit=energy.unit)

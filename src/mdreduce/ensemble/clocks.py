@@ -99,12 +99,13 @@ def set_times(sources: list[RunFile], config: EnsembleConfig, style_unit: str) -
     )
     largest = max(abs(origin), *(np.abs(source.time).max() for source in sources))
     for source in sources:
-        source.time = tidy(source.time - origin, largest)
+        start = source.time[0] if source.data.attrs.get("time_is_lag") else origin
+        source.time = tidy(source.time - start, largest)
     return unit
 
 
 def _independent_time_unit(source: RunFile, sources: list[RunFile], style_unit: str) -> str:
-    """The unit of a clock that need not be the engine's: the one in which the run lasts as in other files."""
+    """The unit of a clock that need not be the engine's, found by matching its duration to other files'."""
     others = [other for other in sources if other.timed and other.clock and not other.units_set_by]
     if style_unit == "tau" or not (others or style_unit):
         return style_unit  # reduced units cannot be converted, so they are the same everywhere
@@ -199,6 +200,7 @@ def _counted_time(source: RunFile, sources: list[RunFile], timestep: float | Non
 
 
 def _origin(sources: list[RunFile]) -> float:
+    sources = [source for source in sources if not source.data.attrs.get("time_is_lag")] or sources
     # Time starts with the chosen block. A file with a single block may begin earlier than that.
     divided = [source for source in sources if source.timed and source.data.attrs.get("blocks", 1) > 1]
     return float(min(source.time[0] for source in divided or sources))

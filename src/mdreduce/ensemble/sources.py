@@ -47,7 +47,7 @@ def read_files(entries: list[list[str]], config: EnsembleConfig, root: Path) -> 
 
 
 def _check_last_block(name: str, data: xr.Dataset) -> None:
-    """The last block is the default because an equilibration often comes first. Object where it is not so."""
+    """Refuse or warn where the last block, the default, is unlikely to be what the user means."""
     blocks = data.attrs["blocks"]
     if data.sizes["time"] == 1 and "engine_error" not in data.attrs:
         raise SettingError(

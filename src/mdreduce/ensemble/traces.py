@@ -53,7 +53,7 @@ def stack(runs: list[Run]) -> xr.Dataset:
         attrs |= {name: own for name, own in run.attrs.items() if not attrs.get(name, {}).get("units")}
     time = max((run.time for run in runs), key=len)
     found = [_rows_within(time, run.time) for run in runs]
-    # The union of different clocks would grow with the square of their number.
+    # Runs on different clocks keep their own rows. One common clock would take memory as runs².
     shared = all(own is not None for own in found)
     rows = found if shared else [slice(len(run.time)) for run in runs]
 
@@ -116,7 +116,7 @@ def unstack(traces: xr.Dataset) -> list[Run]:
 
 
 def in_common_units(runs: list[Run]) -> list[Run]:
-    """The runs in the units that most of them have. One that cannot be converted is emptied, with why."""
+    """The runs converted to the commonest units. One that cannot be converted is emptied, with a reason."""
     votes: dict[str, Counter[str]] = {}
     for run in runs:
         for name, attrs in run.attrs.items():
@@ -178,7 +178,7 @@ def _converted(run: Run, common: dict[str, str]) -> Run:
 
 
 def _with_common_periods(runs: list[Run]) -> list[Run]:
-    """The runs with the periods that most of them state. One that states another is emptied, with why."""
+    """The runs with the commonest periods. One that states another is emptied, with a reason."""
     stated: dict[str, Counter[float]] = {}
     for run in runs:
         for name, period in run.periods.items():

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["FORMATS", "BlockSummary", "Column", "list_blocks", "matching", "read"]
 
-# Each format's module. They are tried in this order, so the least particular come last.
+# Each format's module. They are tried in this order, so those that accept most files come last.
 FORMATS = {
     "netcdf": "netcdf",
     "edr": "gromacs_edr",
@@ -58,13 +58,13 @@ class BlockSummary(NamedTuple):
     time_unit: str
     """A physical unit, "step", "row", or "" for a time of unknown unit."""
     steps: tuple[int, int] | None
-    """The first and the last."""
+    """The first and the last step."""
     dimension: str
     """The name of the second dimension, or ""."""
     size: int
     """The number of atoms, rows or chunks along it."""
     attrs: dict[str, Any]
-    """Those of the Dataset that `read` gives."""
+    """The attributes of the Dataset that `read` gives."""
 
 
 def read(

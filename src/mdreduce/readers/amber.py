@@ -123,7 +123,7 @@ def _records(source: Source, attrs: dict[str, Any]) -> Iterator[Record]:
 
 @lru_cache
 def _whole_step(names: tuple[bytes, ...]) -> re.Pattern[bytes]:
-    """These terms, the rule under them and any empty lines."""
+    """A pattern for one step: these terms, the line of dashes under them and any empty lines."""
     pairs = b"".join(rb"\s*+" + re.escape(name) + VALUE for name in names)
     return re.compile(pairs + rb" *\n(?: *Ewald error[^=\n]*\n)? *---[^=\n]*\n+")
 

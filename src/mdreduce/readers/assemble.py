@@ -58,7 +58,7 @@ def _unrounded(block: Block, time: np.ndarray, step: np.ndarray | None) -> np.nd
 
 
 def _repaired(time: np.ndarray, step: np.ndarray) -> np.ndarray | None:
-    """Times that are missing or rounded alike, from the steps; None if the rest do not rise."""
+    """Fill in missing or tied times from the steps. None if the known times do not rise."""
     known = np.flatnonzero(np.isfinite(time))
     if len(known) < 2 or time[known[0]] == time[known[-1]] or (np.diff(time[known]) < 0).any():
         return None
@@ -81,14 +81,14 @@ def _time_from_steps(block: Block) -> np.ndarray:
 
 
 def attrs_of(block: Block, clock: Clock) -> dict[str, Any]:
-    """What the segments say, the later winning. A block that is thermostatted in any part counts as such."""
+    """The segments' attributes, where later ones override. A block is thermostatted if any part is."""
     said = [segment.attrs for segment in block.segments]
     attrs = {key: value for one in said for key, value in one.items()}
     for key in ("timestep", "timestep_ps"):
         if len({one.get(key) for one in said}) > 1:
             del attrs[key]
     if "engine_error" not in said[-1]:
-        attrs.pop("engine_error", None)  # a restart went on from there
+        attrs.pop("engine_error", None)  # The run was restarted after the error.
     if row := _last_stage(block):
         attrs["last_stage"] = float(f"{clock.time[row]:.12g}")
     if any(one.get("thermostatted") for one in said):

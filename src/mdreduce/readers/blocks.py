@@ -51,7 +51,7 @@ class Block:
         return first > self.pieces[0].clock[0] and not (piece.start == 0 and piece.segment.clock_was_reset)
 
     def append(self, piece: Piece) -> None:
-        """The later rows win: what ran past the point of a restart belongs to an abandoned history."""
+        """Add the piece. If it restarts from an earlier point, it replaces the rows from there on."""
         first = piece.clock[0]
         if first < self.pieces[-1].clock[-1]:
             self.notes.append(f"a restart goes back to {first:.12g}; the later rows replace the earlier")
@@ -112,7 +112,7 @@ def _pieces(source: Source, segment: Segment) -> Iterator[Piece]:
 
 
 def _refuse_frames(source: Source, segment: Segment, clock: np.ndarray) -> None:
-    """Of rows at one instant only the last is kept. That suits a restart, but not most of a file."""
+    """Refuse a file in which most rows share their time. Keeping the last of each would lose the rest."""
     tied = np.flatnonzero(clock[1:] == clock[:-1])
     if len(tied) >= max(FEWEST_FRAME_TIES, 0.45 * len(clock)):
         distinct = segment.values[tied] != segment.values[tied + 1]
@@ -138,7 +138,7 @@ def take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:
 
 
 def _without_damaged_clocks(segment: Segment) -> Segment:
-    """Drop rows whose clock is damaged. Taken for a restart, one such row would erase many sound ones."""
+    """Drop rows whose clock is damaged. Such a row would look like a restart and erase good rows."""
     clock = _clock(segment)
     assert clock is not None
     keep = np.isfinite(clock) & _whole_steps(segment)
@@ -180,7 +180,7 @@ def _without_ties(time: np.ndarray, step: np.ndarray | None, no_repeats: bool) -
     """The times made to rise if their ties come from rounding; unchanged if the ties are repeated rows."""
     if (even := even_times(time, step, no_repeats)) is not None:
         return even
-    # Rounding ties a good share of the rows that are printed most coarsely, and a restart ties just one.
+    # Rounding makes many of the most coarsely printed times equal, whereas a restart repeats just one.
     error, gaps = rounding_error(time), np.diff(time)
     coarse = gaps[error[1:] > error.max() / 2]
     one_digit_apart = (coarse > 0).any() and coarse[coarse > 0].min() < 3 * error.max()

@@ -40,7 +40,7 @@ class Frames:
         self._parsed: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def add(self, bodies: Sequence[bytes]) -> None:
-        """More whole lines of the last frame that had any added, then the lines of each frame since."""
+        """Add whole lines. `bodies[0]` continues the current frame, and each further entry begins one."""
         bodies = bodies if self.received else bodies[1:]
         text, counts = b"".join(bodies), np.fromiter(map(count_lines, bodies), int, len(bodies))
         before = self.received.pop() if self.received else 0

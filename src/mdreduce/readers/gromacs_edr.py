@@ -20,7 +20,8 @@ from mdreduce.readers.source import Source, decode
 NAMES_MAGIC = struct.pack(">i", -55555)
 FRAME_MAGIC = struct.pack(">i", -7777777)
 # Version 1 has no magic number: a small count of terms, then the length and letters of the first name.
-VERSION_1 = re.compile(rb"\0\0..\0\0\0[\x01-\x40][!-~]", re.DOTALL)
+# A .tpr file starts alike, with the word VERSION.
+VERSION_1 = re.compile(rb"\0\0..\0\0\0[\x01-\x40](?!VERSION)[!-~]", re.DOTALL)
 NEWEST_VERSION = 5
 ITEM_BYTES = {0: 4, 1: 4, 2: 8, 3: 8, 4: 4}  # int, float, double, int64, char
 STRING_TYPE = 5
@@ -36,10 +37,10 @@ class Stream:
     data: bytes
     at: int = 0
     taken: list[slice] = field(default_factory=list)
-    """The bytes that `take` has read. They determine how the others are laid out."""
+    """The bytes that `take` has read. They hold the counts that fix a frame's layout."""
 
     def skip(self, size: int) -> int:
-        """Move on, and give the position before."""
+        """Advance by `size` bytes, and return the old position."""
         if not 0 <= size <= len(self.data) - self.at:
             raise Unreadable
         self.at += size
@@ -51,7 +52,7 @@ class Stream:
         return struct.unpack_from(f">{codes}", self.data, start)
 
     def taken_since(self, start: int) -> struct.Struct:
-        """What picks the bytes in `taken` out of a record like the one just read from `start`."""
+        """A struct that extracts the bytes in `taken` from any frame laid out as the one at `start`."""
         codes = ""
         for part in self.taken:
             codes, start = f"{codes}{part.start - start}x{part.stop - part.start}s", part.stop
@@ -119,7 +120,7 @@ def _find_frames(
 ) -> dict[tuple[Field, ...], np.ndarray]:
     """Where the frames with energies start, by how they are laid out."""
     starts: dict[tuple[Field, ...], list[int]] = {}
-    # Most frames are laid out as one shortly before, which one comparison shows.
+    # Most frames have the layout of a recent one. Comparing their counts is faster than parsing them.
     recent: deque[tuple[struct.Struct, tuple, list[int]]] = deque(maxlen=LAYOUTS_KEPT)
     data = stream.data
     while (start := stream.at) < len(data):

@@ -41,7 +41,7 @@ UNIT_FORM = re.compile(r"(1/)?u(\^-?\d)?([/* ]u(\^-?\d)?)*")
 JOINED_UNIT = re.compile(r"(.+?)(?:_| ?/ ?| in )(fs|ps|ns|us|K|eV|(?:kJ|kcal) ?/ ?mol)", re.IGNORECASE)
 PER_ATOM = re.compile(r"(/N|/ ?atom|[ _]per[ _]atom)$", re.IGNORECASE)
 HOOMD_NAMESPACE = re.compile(r"^(.+\.)?(Simulation|ThermodynamicQuantities)\.")
-# By the letters of the name without its unit, in lower case.
+# Each role's pattern is matched to the heading in lower case, without its unit and punctuation.
 ROLES = {
     "temperature": "temp|(kinetic)?temperature",
     "kinetic_energy": "ke|ekin|ektot|kin|kineng|kinetic(en|energy)?",
@@ -50,7 +50,7 @@ ROLES = {
     "conserved_energy": "econs|econserve|consqty|conserved(en|energy|quantity)?",
 }
 STEP_NAMES = "(md|time|n)?steps?|step(nr|no|number)|iter|iteration"
-# A file may have several: "t" is often the wall clock.
+# The first that a file has is its time. "t" comes last because it is often the wall clock.
 TIME_NAMES_BY_RANK = ("(sim|simulation|md|v)?time", "|".join(TIME_UNITS[:4]), "t")
 
 
@@ -69,7 +69,7 @@ def unit_from(text: str) -> str:
 
 def _spelled(word: str, alone: bool) -> str:
     if len(word) == 1 and word.isascii() and not alone and word not in (*KNOWN_UNITS, "A"):
-        return ""  # the k of "k Pa" is no kelvin
+        return ""  # The k of "k Pa" is a prefix and not kelvin.
     word = word.casefold()
     return SPELLINGS.get(word) or SPELLINGS.get(word.removesuffix("s") if len(word) > 4 else "", "")
 

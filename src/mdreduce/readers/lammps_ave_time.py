@@ -11,7 +11,7 @@ from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source
 
 MARK = re.compile(rb"(.*\n)?# (Time-averaged data|TimeStep (Number-of-rows|[cfv]_))")
-# With titles of the user's own, vector mode shows in its first frame.
+# If the user replaced the titles, vector mode is recognised by the shape of its first frame.
 FIRST_FRAME = re.compile(rb"(?:.*\n){3}\d+ (\d+)(?: \S+)?\r?\n((?: *\d+ .*\n)+)")
 FRAME_HEAD = re.compile(rb"(\d+) (\d{1,10})(?: \S+)?\s*")
 YAML_STEP = re.compile(rb"^ ++(\d++):\n", re.MULTILINE)
@@ -74,7 +74,7 @@ def read_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segm
     for text in body:
         lines, bodies, at = text.splitlines(keepends=True), [b""], 0
         while at < len(lines):
-            # A head can look like a row, so it is known by not bearing the number that is due.
+            # A frame's first line can look like a row. A row is known by starting with the next row number.
             if due and (rows := _numbered_rows(lines, at, due, count)):
                 bodies[-1] += b"".join(lines[at : at + rows])
                 at, due = at + rows, due + rows if due + rows <= count else 0
@@ -100,7 +100,7 @@ def _numbered_rows(lines: list[bytes], at: int, due: int, count: int) -> int:
 
 
 def _yaml_frames(source: Source, names: list[str], body: Iterator[bytes]) -> Segment:
-    """Frames state no count here, so the last is whole only if the document ends or an earlier is as long."""
+    """YAML gives no row count. The last frame is whole if the document ends or the one before is as long."""
     frames = Frames(source, [Column(name) for name in names], None)
     text = b""
     for text in body:

@@ -15,7 +15,7 @@ from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source, decode
 
 ITEM = b"ITEM: "
-# The rest of an item and of its line. A run that was killed and then appended to leaves either cut short.
+# These match up to the next ITEM, even in mid-line, where a killed run's dump was appended to.
 REST, REST_OF_LINE = (rb"[^%s]*+(?:I(?!TEM: )[^%s]*+)*+" % (stop, stop) for stop in (b"I", b"I\n"))
 # The items that lead up to a frame's atoms: the step, the count, time, units, box and columns' names.
 HEADER = re.compile(

@@ -73,7 +73,7 @@ class Log:
             self.atoms = int(counts[-1])
 
     def repeats(self, chunk: bytes, start: int) -> int:
-        """Take the multi layout's steps that are laid out as the first, which is faster than line by line."""
+        """Read whole steps of the multi layout with one match each, which is faster than line by line."""
         rows = []
         if self.table and not self.table_ended and self.table.layout == "multi":
             while step := self.table.record.match(chunk, start):
@@ -130,9 +130,9 @@ class Log:
     def _follow(self, line: str) -> None:
         running = self.table and not self.table_ended
         if line.startswith(("LAMMPS (", "Setting up ")) or (self.table_ended and self.setup.is_command(line)):
-            self.close()  # what follows a table must not be taken to describe it
+            self.close()  # Store the finished table before this command changes the settings.
         elif running or self.record:
-            return  # printed by a fix, however much it looks like a command
+            return  # No command is echoed during a run, so a fix printed this line.
         if created := CREATED.match(line):
             self.atoms = int(created[2]) if created[2] else self.atoms + int(created[1])
         elif line.startswith(("LAMMPS (", "clear")):
@@ -153,7 +153,7 @@ class Log:
         self._open(headings, "columns")
         assert self.table
         self.last_header, texts = header, self.setup.printed_texts()
-        # A line of another width is no row anyway.
+        # Printed lines of another width are dropped as damaged rows, and need no pattern.
         self.table.printed = [
             thermo.printed_line(text)
             for text in texts
@@ -213,11 +213,21 @@ class Log:
 
     def _segment(self, table: Table) -> Segment:
         setup, values, notes = self.setup, table.rows.values(), []
-        if not setup.fully_echoed and setup.units:
-            shown = thermo.shows_normalised(setup.columns(table.headings), values, setup.units)
-            setup.normalised = setup.normalised if shown is None else shown
-            if not setup.command and setup.normalised is None and setup.units == "lj":
-                notes.append("no commands are echoed, so energies are taken as per atom, the default in lj")
+        attrs: dict[str, float] = {"atoms": self.atoms} if self.atoms else {}
+        ratio = (
+            thermo.kinetic_over_kT(setup.columns(table.headings), values, setup.units)
+            if setup.units
+            else None
+        )
+        if ratio and not setup.fully_echoed:
+            # The total energy of one or two atoms is as small, but is a whole number of times kT/2.
+            is_total = ratio > thermo.MOST_KT_PER_ATOM
+            if is_total or abs(2 * ratio - round(2 * ratio)) > 1e-5:
+                setup.normalised = not is_total
+        if ratio and self.atoms:
+            attrs["degrees_of_freedom"] = round(2 * ratio * (self.atoms if setup.is_normalised else 1))
+        if not setup.command and setup.normalised is None and setup.units == "lj":
+            notes.append("no commands are echoed, so energies are taken as per atom, the default in lj")
         columns = thermo.with_step(setup.columns(table.headings), values, self.steps_run)
         if "Dt" in table.headings and len(values):
             setup.note_timesteps(values[:, table.headings.index("Dt")])
@@ -225,7 +235,7 @@ class Log:
             columns,
             values,
             time_unit=LAMMPS_STYLES[setup.units].time if setup.units else "",
-            attrs=setup.attrs() | ({"atoms": self.atoms} if self.atoms else {}),
+            attrs=setup.attrs() | attrs,
             damaged=table.rows.damaged,
             notes=notes,
             clock_was_reset=setup.clock_was_reset,

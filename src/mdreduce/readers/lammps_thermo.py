@@ -103,20 +103,22 @@ def with_step(columns: list[Column], values: np.ndarray, steps_run: int | None) 
     return columns
 
 
-def shows_normalised(columns: list[Column], values: np.ndarray, style: str) -> bool | None:
-    """Whether the kinetic energy is that of one atom at the temperature. None if the table does not tell."""
+def kinetic_over_kT(columns: list[Column], values: np.ndarray, style: str) -> float | None:
+    """The kinetic energy as printed, in units of kT. None if the table does not show one steady value.
+
+    It is half the degrees of freedom: of one atom if the output is normalised, and otherwise of all.
+    """
     if not len(values):
         return None
-    row = {
-        column.role or column.name: float(value) for column, value in zip(columns, values[-1], strict=True)
-    }
-    potential = row.get("potential_energy", row.get("E_pair", np.nan) + row.get("E_mol", np.nan))
-    kinetic = row.get("kinetic_energy", row.get("total_energy", np.nan) - potential)
-    if not (kinetic > 0 and row.get("temperature", 0) > 0):
-        return None
-    units = LAMMPS_STYLES[style]
+    rows = values[[len(values) // 2, -1]].T
+    named = {column.role or column.name: own for column, own in zip(columns, rows, strict=True)}
+    units, absent = LAMMPS_STYLES[style], np.full(2, np.nan)
     boltzmann = 1.0 if style == "lj" else thermal_energy_factor(units.temperature, units.energy)
-    return None if boltzmann is None else kinetic < MOST_KT_PER_ATOM * boltzmann * row["temperature"]
+    with np.errstate(all="ignore"):
+        potential = named.get("potential_energy", named.get("E_pair", absent) + named.get("E_mol", absent))
+        kinetic = named.get("kinetic_energy", named.get("total_energy", absent) - potential)
+        middle, last = kinetic / ((boltzmann or np.nan) * named.get("temperature", absent))
+        return float(last) if 0 < last < np.inf and abs(middle / last - 1) < 1e-3 else None
 
 
 def _has_unpadded_line(lines: bytes, ends_in_blank: bool) -> bool:

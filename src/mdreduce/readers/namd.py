@@ -75,7 +75,7 @@ def segments(source: Source) -> Iterator[Segment]:
             source, [_column(name) for name in by_width[width]], body, attrs=attrs, time_unit="fs"
         )
         still = 0 if "Running" in start else _rows_at_rest(segment)
-        # Dynamics that start from rest have one such row too.
+        # Dynamics that start from rest also have one row without kinetic energy.
         if still > 1 or "Minimizing" in start:
             minimised = True
             segment = take(segment, np.arange(len(segment.values)) >= still)
@@ -92,7 +92,7 @@ def _column(name: str) -> Column:
 
 
 def _rows_at_rest(segment: Segment) -> int:
-    """How many rows lead with no kinetic energy: the minimiser's, which otherwise look like any others."""
+    """How many of the first rows have no kinetic energy. Nothing else marks a minimiser's rows."""
     kinetic = [column.role == "kinetic_energy" for column in segment.columns]
     moving = segment.values[:, kinetic].any(axis=1) | (not any(kinetic))
     return int(np.argmax(np.append(moving, True)))

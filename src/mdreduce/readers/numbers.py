@@ -146,7 +146,7 @@ class Rows:
         self.damaged += [line for line in others.values() if line.strip()]
         start, self.count = self.count, self.count + len(values)
         if self.count > self._columns.shape[1]:
-            # Room for a file full of such rows costs nothing until it is used, and saves moving them.
+            # Allocate for the whole file at once to avoid copies. Unwritten pages take no memory.
             likely = int(1.2 * len(values) * self.source.size / len(text)) if start else 0
             room = max(self.count, min(max(likely, 2 * start), MOST_VALUES // self.width))
             before, self._columns = self._columns, np.empty((self.width, room))

@@ -9,7 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,6 @@ class Source:
 
     def raw_chunks(self) -> Generator[bytes, None, None]:
         """The decompressed bytes, in pieces."""
-        _keep_freed_memory()
         try:
             with self.path.open("rb") as file:
                 magic = file.peek(8)
@@ -104,7 +103,7 @@ class Source:
                 if total <= MOST_EXPANSION * consumed():
                     yield from _full_chunks(pending)
                 elif total > FREE_EXPANSION_BYTES:
-                    # Until now the data were held back, so that no time went on parsing them.
+                    # Data beyond the allowed ratio are held back, so no time is spent on parsing them.
                     raise self.error(
                         f"expands more than the limit of {MOST_EXPANSION} times. "
                         "If it is real output, decompress it first."
@@ -171,7 +170,7 @@ class Source:
                 yield header, (f"{part}\n".encode() if isinstance(part, str) else part for part in group)
 
     def locate(self, line: bytes) -> str:
-        """Words that lead a user to a line. Lines are counted only now, so sound files never pay for it."""
+        """The line's number and text, for a message. Lines are counted only here, to keep reading fast."""
         before = 0
         for chunk in Source(self.path).chunks(unfinished_line_is_whole=True):
             position = (b"\n" + chunk).find(b"\n" + line + b"\n")
@@ -194,23 +193,14 @@ def quote(line: bytes) -> str:
 def any_window(text: bytes, test: Callable[[np.ndarray], Any]) -> bool:
     """Whether `test` holds for any stretch of the text's byte codes. Stretches overlap by one byte.
 
-    It is many times faster than a search by `re` or `bytes`, and so spares one that would find nothing.
+    It is many times faster than a search by `re` or `bytes`, so callers use it to skip a search.
     """
     codes = np.frombuffer(text, np.uint8)
     return any(test(codes[start : start + CHUNK_BYTES + 1]) for start in range(0, len(codes), CHUNK_BYTES))
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands freed memory back until it has seen a larger block freed; see mallopt(3).
-
-    Without this, each chunk's working memory is mapped afresh, which triples the time of a first read.
-    """
-    np.empty(32 * CHUNK_BYTES, np.uint8)
-
-
 def _full_chunks(pending: bytearray) -> Iterator[bytes]:
-    """Take them from the front of `pending`."""
+    """Remove and yield chunks of full size from the front of `pending`."""
     while len(pending) >= CHUNK_BYTES:
         yield bytes(pending[:CHUNK_BYTES])
         del pending[:CHUNK_BYTES]
@@ -221,7 +211,7 @@ def _with_newlines(text: bytes) -> bytes:
 
 
 def _only_numbers(chunk: bytes) -> bool:
-    """Saves the search for text: a header or message has a letter beyond "e" or one of a few marks."""
+    """A quick test that saves the search for text. Any text has a letter after "e" or one of "#:&"."""
     if np.frombuffer(chunk, np.uint8).max() > ord("e") or TEXT_LINE.match(b"\n" + chunk[:100]):
         return False
     return not any(mark in chunk for mark in b"#:&")

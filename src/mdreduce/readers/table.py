@@ -134,10 +134,10 @@ def _segment(source: Source, layout: Layout, body: bytes, skipped: list[bytes], 
 
 
 def _settle_clocks(columns: list[Column], values: np.ndarray, layout: Layout) -> list[str]:
-    """Check by their values the clocks that names alone leave in doubt. Changes `columns`; gives warnings."""
+    """Use the values to settle which column is the clock. Changes `columns`, and returns warnings."""
     for place, column in enumerate(columns):
         if column.role == "step" and (values[:, place] % 1 > 0).sum() > len(values) / 2:
-            columns[place] = Column(column.name)  # a timestep, not a count of them
+            columns[place] = Column(column.name)  # It holds the length of a timestep.
     if len(columns) < 2 or len(values) < 2 or any(column.role in ("step", "time") for column in columns):
         return []
     gaps = np.diff(values[:, 0])

@@ -29,7 +29,9 @@ def plain_rows(source: Source, separator: str, body: bytes) -> bytes:
     body = _with_decimal_points(source, separator, body).replace(b"%", b"")
     if CELL_END not in body and separator == BLANKS:
         return body
-    body = body.replace(b"\t", b" ").replace(CELL_END + b" ", CELL_END)
+    body = body.replace(b"\t", b" ") if b"\t" in body else body
+    if b" " in body:
+        body = body.replace(CELL_END + b" ", CELL_END)
     if b" " in body:
         body = re.sub(rb"(?<! ) ++(?=[\x1f\n])|(?<![^\x1f\n]) ++", b"", body).replace(b" ", b"~")
     if body.startswith(CELL_END) or any_window(body, lambda codes: ((codes[1:] | codes[:-1]) < 32).any()):
@@ -51,7 +53,7 @@ def refuse_formatted_numbers(source: Source, words: Iterable[str], text: bytes) 
 def _with_decimal_points(source: Source, separator: str, body: bytes) -> bytes:
     if b"," not in body or not (comma := WITH_COMMA.search(body)):
         return body
-    if point := WITH_POINT.search(body):
+    if b"." in body and (point := WITH_POINT.search(body)):
         raise source.error(
             f"mixes decimal commas ({decode(comma[0])}) and points ({decode(point[0])}), or has thousands "
             "separators. Save it with one decimal mark and no thousands separators."

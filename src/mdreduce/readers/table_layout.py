@@ -12,7 +12,7 @@ BLANKS = " "
 SEPARATORS = ("\t", ";", "|", ",", BLANKS)  # the earlier wins a tie
 COMMENT = re.compile(r"\s*(?:#(?!N/A|DIV/0|NUM!|VALUE!|REF!)|%|!|//)[#%!]*")
 EMPTY_OR_RULE = re.compile(r"[-=|+:,;\s\"]*")
-# Numbers as a spreadsheet may show them. They are known only so that they can be refused.
+# Numbers as a spreadsheet may show them. They are recognised only to be refused.
 FORMATTED_NUMBER = re.compile(
     r"[-+]?\d{1,3}(([ ~'\xa0\u202f]\d{3})+([.,]\d+)?|(,\d{3})+\.\d+|(\.\d{3})+,\d+|([.,]\d{3}){2,})"
     r"|\(\d[\d.,]*\)|\d[\d.,]*-|(?=.*[^\0-~])[-+−－＋]?\d[\d.,．]*([eE][-+−]?\d+)?"
@@ -70,7 +70,7 @@ def find_layout(lines: list[str]) -> Layout | None:
     separator = max(SEPARATORS, key=lambda separator: _share_of_numbers(tail, separator))
     layout = _layout(lines, content, separator)
     if layout and separator == "," and layout.width == 2 and layout.header is None:
-        # Under a single name, "1,5" is one number.
+        # If the header has just one name, "1,5" is one number with a decimal comma.
         single = _layout(lines, content, "\t")
         return single if single and single.header in content and not single.words else layout
     return layout
