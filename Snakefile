@@ -1,6 +1,7 @@
 """MD runs in, validated reduced models out. The settings are in ./config.yaml, or in --configfile."""
 
 from mdreduce.workflow import hooks
+from mdreduce.workflow.salvage import salvage
 
 submitted_plan = hooks.submitted_plan()
 plan = submitted_plan or hooks.prepare(workflow.configfiles, config)
@@ -39,4 +40,4 @@ onsuccess:
 
 
 onerror:
-    hooks.salvage(plan)
+    salvage(plan)

@@ -5,5 +5,7 @@ keep-going: true
 rerun-incomplete: true
 # mdreduce takes a lock of its own, which does not outlive a killed call.
 nolock: true
+# A result with a new date and the same content, as after a copy, runs nothing again. The default is 1 MB.
+max-checksum-file-size: 500MB
 scheduler: greedy
 quiet: [host, reason]

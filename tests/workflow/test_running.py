@@ -16,6 +16,7 @@ import xarray as xr
 from small_study import CHECKOUT, CONFIG, RATE, mdreduce, results, write_run, write_study
 
 from mdreduce.core.results import FILES, load_fit
+from mdreduce.workflow.locks import acquire_lock
 
 FIRST = "results/fits/first"
 
@@ -62,6 +63,12 @@ def test_a_second_call_does_nothing_even_from_the_checkout(study):
     command = [sys.executable, "-m", "snakemake", "--cores", "1", "-d", study]
     run = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True)
     assert "Nothing to be done" in run.stderr
+
+
+def test_new_dates_run_no_fit(study):
+    for path in (*study.glob("runs/*/*"), *study.glob("results/decay/*.*")):
+        path.touch()
+    assert not planned(study)
 
 
 def test_a_style_runs_no_fit_and_new_data_run_everything(study):
@@ -125,6 +132,23 @@ def test_when_the_only_ensemble_fails_the_report_says_so_and_no_number_stays(stu
     assert "absent" in (study / "results/report.html").read_text()
 
 
+def test_when_reading_fails_nothing_that_came_from_the_old_data_stays(study):
+    write_run(study / "runs/run_5/energy.csv", 5)
+    # A folder where the batch is to be written.
+    (study / "results/.batches/decay/.mdreduce-partial-0.nc").mkdir()
+    run = mdreduce(study, "run")
+    assert "Failed: ensemble decay" in run.stdout
+    assert set(results(study)) == {"report.html", "figures/captions.json"}
+
+
+def test_a_second_call_is_refused_while_one_is_at_work(study, monkeypatch):
+    monkeypatch.chdir(study)
+    assert acquire_lock("workflow results", wait=False)
+    run = mdreduce(study, "run", "--forceall")
+    assert run.returncode == 1
+    assert "another call is writing to results" in run.stdout
+
+
 def test_a_renamed_fit_is_set_aside_and_comes_back_without_running(study, finished):
     (study / FIRST / "notes.txt").write_text("mine")
     (study / FIRST / "figures/mine.png").write_text("mine")
@@ -157,6 +181,8 @@ def test_forcing_or_deleting_every_output_keeps_the_user_s_files(study):
     for path in mine:
         path.write_text("mine")
     before = results(study)
+    (study / FIRST / "figures/runs.pdf").unlink()
+    assert planned(study) == {"draw_fit", "report"}
     shutil.rmtree(study / ".snakemake")
     assert mdreduce(study, "run", "--forceall").returncode == 0
     assert results(study) == before

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from mdreduce.config.limits import MOST_PATHS_MATCHED, MOST_RUNS, MOST_WILDCARDS
+from mdreduce.config.limits import MOST_PATHS_MATCHED, MOST_PATTERNS, MOST_RUNS, MOST_WILDCARDS
 from mdreduce.core.errors import InputError, suggest
 
 RUN = "{run}"
@@ -27,6 +27,8 @@ def find_runs(files: Sequence[str], root: str | Path = ".") -> dict[str, list[Pa
 
 def match_files(files: Sequence[str], root: str | Path) -> dict[str, list[list[str]]]:
     """For each run and each pattern, the matching paths as the config would write them."""
+    if len(files) > MOST_PATTERNS:
+        raise InputError(f"files: it has more than the limit of {MOST_PATTERNS:,} entries. Use * and {RUN}.")
     patterns = [os.path.normpath(Path(pattern).expanduser()) for pattern in files]
     matches = [_match(pattern, Path(root)) for pattern in patterns]
     named = {run for pattern, found in zip(patterns, matches, strict=True) if RUN in pattern for run in found}

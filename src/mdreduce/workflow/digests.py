@@ -58,8 +58,9 @@ class Digests:
         if any(self._cached.get(name) != entry for name, entry in self._used.items()):
             others = {n: e for n, e in self._cached.items() if n not in self._used and Path(n).exists()}
             self._cached = others | self._used
-            CACHE.parent.mkdir(parents=True, exist_ok=True)
-            CACHE.write_text(json.dumps(self._cached), encoding="ascii")
+            with suppress(OSError):
+                CACHE.parent.mkdir(parents=True, exist_ok=True)
+                CACHE.write_text(json.dumps(self._cached), encoding="ascii")
 
     def _remembered(self, path: Path, status: os.stat_result) -> str:
         entry = self._used.get(str(path)) or self._cached.get(str(path))

@@ -1,4 +1,4 @@
-"""What happens in Snakemake's own process, before the first job and after a failed one."""
+"""What happens in Snakemake's own process, before the first job and after the last."""
 
 import hashlib
 import os
@@ -16,10 +16,8 @@ from mdreduce.core.errors import InputError
 from mdreduce.workflow import folders
 from mdreduce.workflow.digests import Digests
 from mdreduce.workflow.layout import STATE
-from mdreduce.workflow.locks import hold
+from mdreduce.workflow.locks import acquire_lock
 from mdreduce.workflow.plan import Plan
-from mdreduce.workflow.runner import logged_error
-from mdreduce.workflow.tasks import Task
 
 # On a cluster, each job reads the Snakefile again. This variable names the plan that it belongs to.
 PLAN_VARIABLE = "MDREDUCE_PLAN"
@@ -58,7 +56,7 @@ def start(plan: Plan) -> None:
     """Before the first job of a call that has work to do."""
     with _one_message():
         # Snakemake's own lock outlives a killed call, so the default profile turns it off.
-        if not hold(f"workflow {plan.layout.results}", wait=False):
+        if not acquire_lock(f"workflow {plan.layout.results}", wait=False):
             raise InputError(
                 f"another call is writing to {plan.layout.results}. Wait until it ends, or stop it."
             )
@@ -71,54 +69,6 @@ def cancel_timers() -> None:
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer):
             thread.cancel()
-
-
-def salvage(plan: Plan) -> None:
-    """After jobs have failed: remove the results that they left out of date, and report on the rest."""
-    study, report = plan.study, plan.tasks["report",]
-    subjects = [("ensemble", name) for name in study.ensembles] + [("fit", name) for name in study.fits]
-    errors = {subject: why for subject in subjects if (why := _error(plan.tasks_of(*subject)))}
-    for (kind, name), why in errors.items():
-        print(f"Failed: {kind} {name}: {why}", file=sys.stderr)
-    if why := _error([report]):
-        print(f"Failed: report: {why}", file=sys.stderr)
-        return
-
-    failures, lost, whole = {}, set(), set()
-    for kind, name in subjects:
-        sources = [("ensemble", one) for one in study.fits[name].ensemble] if kind == "fit" else []
-        is_lost = bool(lost.intersection(sources))
-        tasks = [task for task in plan.tasks_of(kind, name) if task.outputs]
-        for task in tasks:
-            # Snakemake has removed what a failed job always writes. The rest of its files follow here.
-            if is_lost := is_lost or not task.state("finished").exists():
-                lost.update([(kind, name)] if task is tasks[0] else [])
-                task.remove_outputs()
-        if whole.issuperset(sources) and all(_is_whole(task) for task in tasks):
-            whole.add((kind, name))
-        else:
-            causes = [f"Ensemble {one[1]} failed: {errors[one]}" for one in sources if one in errors]
-            label = name if kind == "fit" else f"Ensemble '{name}'"
-            failures[label] = errors.get((kind, name)) or " ".join(causes) or "It was not run."
-    if not failures:
-        return
-    report.remove_outputs()
-    ensembles = [name for name in study.ensembles if ("ensemble", name) in whole]
-    if plan.report(ensembles, [name for name in study.fits if ("fit", name) in whole], failures).run():
-        print(f"The rest is in {Path(plan.layout.report).absolute()}", file=sys.stderr)
-    # Without its receipt, the report is written again by the next call.
-    report.state("finished").unlink(missing_ok=True)
-
-
-def _is_whole(task: Task) -> bool:
-    return task.is_finished and all(path.exists() for path in task.outputs)
-
-
-def _error(tasks: list[Task]) -> str:
-    """Why one of these tasks began in this call and did not finish; "" if none did."""
-    failed = [task for task in tasks if task.state("started").exists() and not task.is_finished]
-    stopped = "its job was stopped, perhaps for lack of memory, time or disk space." if failed else ""
-    return next(filter(None, (logged_error(task.log) for task in failed)), stopped)
 
 
 def _save(plan: Plan) -> str:

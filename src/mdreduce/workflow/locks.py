@@ -7,7 +7,7 @@ import os
 from mdreduce.workflow.layout import STATE
 
 
-def hold(name: str, *, wait: bool) -> bool:
+def acquire_lock(name: str, *, wait: bool) -> bool:
     """Take a lock until this process ends. False if another process has it."""
     folder = STATE / "locks"
     folder.mkdir(parents=True, exist_ok=True)

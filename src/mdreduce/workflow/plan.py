@@ -38,16 +38,15 @@ class Plan:
         self.tasks: dict[tuple[str, ...], Task] = {}
         self.input_inodes: set[tuple[int, int]] = set()
         """The device and inode of each file that the study reads. They are the same by any path or link."""
-        self._digests = digests
         runs = _find_all_runs(study)
         for name, fit in study.fits.items():
             fit.check_runs(sum(len(runs[ensemble]) for ensemble in fit.ensemble), f"fits.{name}")
-        self.batches = {name: self._batches(runs[name]) for name in runs}
-        self._style_digests = [self._digest_of_input(Path(name).expanduser()) for name in study.style]
+        self.batches = {name: self._batches(runs[name], digests) for name in runs}
+        self._style_digests = [self._input(Path(name).expanduser(), digests) for name in study.style]
         for name in study.ensembles:
             self._plan_ensemble(name)
         for name in study.fits:
-            self._plan_fit(name)
+            self._plan_fit(name, digests)
         self._add(self.report(list(study.ensembles), list(study.fits), {}))
 
     def task_file(self, job: str, wildcards: Mapping[str, str]) -> str:
@@ -77,17 +76,17 @@ class Plan:
         ensembles = {name: self._settings(name) for name in needed}
         return self._task("check", {}, {"ensembles": ensembles, "fits": fits, "style": style})
 
-    def _batches(self, runs: dict[str, list[Path]]) -> list[Batch]:
+    def _batches(self, runs: dict[str, list[Path]], digests: Digests) -> list[Batch]:
         statuses = file_statuses(path for files in runs.values() for path in files)
         self.input_inodes |= {(status.st_dev, status.st_ino) for status in statuses.values()}
-        digests = self._digests.of_inputs(statuses)
+        contents = digests.of_inputs(statuses)
         batches = [Batch()]
         for run, files in runs.items():
             if len(batches[-1].runs) >= RUNS_PER_BATCH or batches[-1].text_mb >= MB_PER_BATCH:
                 batches.append(Batch())
             batches[-1].runs.append(run)
             for path in filter(statuses.__contains__, files):
-                batches[-1].digests[str(path)] = digests[path]
+                batches[-1].digests[str(path)] = contents[path]
                 batches[-1].text_mb += statuses[path].st_size * COMPRESSION_RATIO.get(path.suffix, 1) / 1e6
         return batches
 
@@ -104,7 +103,7 @@ class Plan:
         screen = self._add(self._task("screen", {"ensemble": name}, arguments, after=_names(parts)))
         self._add(self._drawing("draw_screening", {"ensemble": name}, [screen]))
 
-    def _plan_fit(self, name: str) -> None:
+    def _plan_fit(self, name: str, digests: Digests) -> None:
         fit = self.study.fits[name]
         arguments = {"ensembles": fit.ensemble, "settings": fit.settings, "seed": self.study.seed}
         depends_on: dict[str, Any] = {
@@ -112,13 +111,13 @@ class Plan:
             "after": _names([self.tasks["screen", ensemble] for ensemble in fit.ensemble]),
         }
         if model_file := own_model_file(fit.model):
-            depends_on["model"] = self._digest_of_input(Path(model_file))
+            depends_on["model"] = self._input(Path(model_file), digests)
             if not depends_on["model"]:
                 raise InputError(
                     f"fits.{name}.model: there is no file {Path(model_file).absolute()}. Correct its path."
                 )
             listing = Path(self.layout.state("fit", "dependencies").format(fit=name))
-            arguments["dependencies"] = dependencies_version(listing, self._digests)
+            arguments["dependencies"] = dependencies_version(listing, digests)
         task = self._add(self._task("fit", {"fit": name}, arguments | {"gpu": fit.gpu}, **depends_on))
         self._add(self._drawing("draw_fit", {"fit": name}, [task]))
 
@@ -131,9 +130,10 @@ class Plan:
     ) -> Task:
         return Task(self.study.results, job, wildcards, arguments, depends_on)
 
-    def _digest_of_input(self, path: Path) -> str:
+    def _input(self, path: Path, digests: Digests) -> str:
+        """Note the file as an input, and give its digest."""
         self.input_inodes |= {(status.st_dev, status.st_ino) for status in file_statuses([path]).values()}
-        return self._digests(path)
+        return digests(path)
 
     def _settings(self, ensemble: str) -> dict[str, Any]:
         return self.study.ensembles[ensemble].model_dump(mode="json", exclude_unset=True)

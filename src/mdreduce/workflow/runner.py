@@ -17,7 +17,7 @@ from mdreduce.core.errors import InputError
 from mdreduce.core.garbage import seldom_collected
 from mdreduce.workflow import jobs
 from mdreduce.workflow.layout import STATE
-from mdreduce.workflow.locks import hold
+from mdreduce.workflow.locks import acquire_lock
 from mdreduce.workflow.tasks import Task
 
 ERROR = "Error: "
@@ -39,7 +39,7 @@ def main(task_file: str, threads: str) -> NoReturn:
 @seldom_collected()
 def _run_task(task: Task, threads: str) -> int:
     # A job can outlive its killed workflow. Wait for it, so that two never write the same files.
-    hold(str(task.log), wait=True)
+    acquire_lock(str(task.log), wait=True)
     _limit_libraries(threads, gpu=task.job == "fit" and task.arguments["gpu"])
     _keep_compiled_code()
     log = _open_log(task.log)

@@ -89,6 +89,11 @@ class Task:
     def is_finished(self) -> bool:
         return self._receipt().get("task") == self.path.name
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the job began in this call and did not finish."""
+        return self.state("started").exists() and not self.is_finished
+
     def has_other_outputs(self, digest: Digest) -> bool:
         """Whether a file that the job left has gone or is another's, as after a backup is restored."""
         written = self._receipt().get("outputs", {})
