@@ -73,6 +73,7 @@ def fit(
     )
     verdicts, copies = drop_copies_between(ensembles, verdicts, settings.observe)
     selection = select(ensembles, verdicts, settings)
+    settings.check_runs(len(selection.setting.runs))
     model = load_model(settings.model, selection.setting, root)
     file = own_model_file(settings.model)
     source = (Path(root) / file).read_text(encoding="utf-8", errors="replace") if file else None
