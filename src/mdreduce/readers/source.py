@@ -9,7 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,7 @@ class Source:
 
     def raw_chunks(self) -> Generator[bytes, None, None]:
         """The decompressed bytes, in pieces."""
+        _keep_freed_memory()
         try:
             with self.path.open("rb") as file:
                 magic = file.peek(8)
@@ -197,6 +198,15 @@ def any_window(text: bytes, test: Callable[[np.ndarray], Any]) -> bool:
     """
     codes = np.frombuffer(text, np.uint8)
     return any(test(codes[start : start + CHUNK_BYTES + 1]) for start in range(0, len(codes), CHUNK_BYTES))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Free one large block. Until then, glibc returns working memory to the system after each use.
+
+    Without this, a file of up to a few megabytes takes twice as long to read. See mallopt(3).
+    """
+    np.empty(32 * CHUNK_BYTES, np.uint8)
 
 
 def _full_chunks(pending: bytearray) -> Iterator[bytes]:
