@@ -13,12 +13,10 @@ from scipy import optimize, stats
 
 import mdreduce
 from mdreduce.config.fit import FitSettings
-from mdreduce.inference.estimate import estimate
 from mdreduce.inference.planning import plan_fit
 from mdreduce.inference.pool import from_scatter
 from mdreduce.inference.selection import select
-from mdreduce.inference.summary import Summary
-from mdreduce.models.influence import influence
+from mdreduce.inference.summary import Tables
 from mdreduce.models.load import load_model
 from mdreduce.numerics.batches import take
 
@@ -51,8 +49,9 @@ def main(runs: int = 200, seed: int = 1) -> None:
     settings = FitSettings.parse({"model": "oscillator", "observe": "energy", "constants": {"mass": MASS}})
     setting = select({"bar": traces}, {"bar": mdreduce.screen(traces)}, settings).setting
     model = load_model(settings.model, setting)
-    found = estimate(plan_fit(model, influence(model), settings), settings, conditions=1, seed=0)
-    summary, random = Summary(found), np.random.default_rng(seed)
+    plan = plan_fit(model, settings)
+    found = plan.estimator(plan, settings, 0)
+    summary, random = Tables(found), np.random.default_rng(seed)
 
     print("| Interval of decay_rate | Covers | Mean error | Median half-width |\n|---|---|---|---|")
     time = traces["time"].to_numpy()

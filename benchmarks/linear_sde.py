@@ -15,9 +15,9 @@ from jax import Array
 from scipy import signal
 from timing import best_seconds, print_table, use_one_core
 
-from mdreduce.likelihoods.kernels import scaled, sho
-from mdreduce.likelihoods.statespace import gaussian_nll
 from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.kernels import scaled, sho
+from mdreduce.numerics.statespace import gaussian_nll
 
 RUNS, ROWS, GAP = 16, 10_000, 0.1
 TIMES = GAP * np.arange(ROWS)

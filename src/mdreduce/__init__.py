@@ -8,14 +8,14 @@ _HOMES = {
     "read": "readers",
     "load_ensemble": "ensemble",
     "screen": "screening.verdicts",
-    "fit": "api",
+    "fit": "api.fitting",
     "Fit": "core.results",
     "load_fit": "core.results",
-    "simulate": "simulation.ensembles",
-    "evaluate": "simulation.evaluate",
+    "simulate": "api.simulation",
+    "evaluate": "api.evaluation",
     "Model": "models.protocol",
     "Parameter": "models.protocol",
-    "Metriplectic": "models.metriplectic",
+    "Metriplectic": "models.metriplectic.protocol",
 }
 __all__ = list(_HOMES)
 __getattr__ = on_first_use(__name__, _HOMES)

@@ -20,7 +20,7 @@ MODEL = """\
 import os
 from pathlib import Path
 
-from mdreduce.models.relaxation import Relaxation
+from mdreduce.models.builtin.relaxation import Relaxation
 
 if Path("die").exists():
     Path("die").unlink()

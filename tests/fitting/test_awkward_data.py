@@ -6,7 +6,7 @@ import pytest
 from ringdowns import DECAY_RATE, KT, MASS, OMEGA, ringdowns, traces
 
 import mdreduce
-from mdreduce.inference.checks import overconfidence
+from mdreduce.inference.diagnosis import overconfidence
 
 TIME = np.linspace(0, 10, 300)
 NOISE = np.random.default_rng(0).normal(size=(24, len(TIME)))

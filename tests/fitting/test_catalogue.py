@@ -8,7 +8,7 @@ from ringdowns import traces
 from scipy import integrate, linalg, signal
 
 import mdreduce
-from mdreduce.models.ringing import find_ringing
+from mdreduce.models.builtin.ringing import find_ringing
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -17,10 +17,10 @@ WARMUP = 200
 
 
 def chain(cost, dimension, draws):
-    cost_and_slope, z = jax.value_and_grad(cost), np.full(dimension, 0.3)
-    chance = nuts.chances(np.random.default_rng(0), dimension, range(WARMUP + draws), WARMUP)
-    found = compiled(lambda *given: nuts.draw(cost_and_slope, *given))(
-        nuts.begin(z, *cost_and_slope(z)), chance
+    z = np.full(dimension, 0.3)
+    inputs = nuts.random_inputs(np.random.default_rng(0), dimension, range(WARMUP + draws), WARMUP)
+    found = compiled(lambda *given: nuts.draw(cost, *given))(
+        nuts.begin(z, *jax.value_and_grad(cost)(z)), inputs
     )
     return {name: np.asarray(values[WARMUP:]) for name, values in found[1].items()}
 
@@ -44,7 +44,7 @@ def test_a_normal_posterior_takes_three_gradients_a_draw():
 @given(centre=st.floats(-10, 10), scale=st.floats(0.01, 100), draws=st.integers(2, 20))
 def test_a_normal_is_recognised_from_any_draws(centre, scale, draws):
     z = np.random.default_rng(draws).normal(size=(draws, 3))
-    found = nuts.likeliest_normal(z, (z - centre) / scale**2)
+    found = nuts.matching_normal(z, (z - centre) / scale**2)
     np.testing.assert_allclose(found["centre"], centre, atol=1e-8)
     np.testing.assert_allclose(found["scale"], scale, rtol=1e-8)
 

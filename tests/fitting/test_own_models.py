@@ -6,7 +6,7 @@ from ringdowns import traces
 from scipy import integrate, optimize
 
 import mdreduce
-from mdreduce.api import check_fit
+from mdreduce.api.fitting import check_fit
 
 UPTAKE = """import jax.numpy as jnp
 from mdreduce import Model, Parameter
@@ -64,12 +64,12 @@ def test_a_stiff_ode_is_recognised_and_solved_with_its_gradient(folder):
     from mdreduce.models.setting import Setting, Trace
 
     model = load_model("mine.py:Stiff", Setting([Trace("run", TIME, {"y": MEASURED})], ["y"]), folder)
-    model.choose_solver()
-    assert model.stiff
+    model = model.with_solver()
+    assert model.implicit
 
     def exact(slow):
         def drift(t, x):
-            return model.drift(t, x, {"slow": slow})
+            return model.equations.drift(t, x, {"slow": slow})
 
         return (
             integrate.solve_ivp(drift, (0, TIME[-1]), [1, 0], "Radau", TIME, rtol=1e-10, atol=1e-12)
@@ -77,11 +77,11 @@ def test_a_stiff_ode_is_recognised_and_solved_with_its_gradient(folder):
             .sum()
         )
 
-    value, slope = jax.jit(jax.value_and_grad(lambda slow: model.solve(TIME, {"slow": slow})[:, 1].sum()))(
+    value, gradient = jax.jit(jax.value_and_grad(lambda slow: model.solve(TIME, {"slow": slow})[:, 1].sum()))(
         2e-3
     )
     assert value == pytest.approx(exact(2e-3), rel=1e-5)
-    assert slope == pytest.approx((exact(2.001e-3) - exact(1.999e-3)) / 2e-6, rel=1e-3)
+    assert gradient == pytest.approx((exact(2.001e-3) - exact(1.999e-3)) / 2e-6, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The ODE solver and its derivatives, against closed forms."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from scipy.special import gamma
 
 import mdreduce
 from mdreduce import Model, Parameter
+from mdreduce.models.bound import bind
 from mdreduce.models.setting import Setting, Trace
 
 TIME = np.r_[0, 0, np.geomspace(1e-3, 8, 40), 8]
@@ -33,9 +36,7 @@ def closed_form(p):
 
 
 def logistic(stiff=False):
-    model = Logistic(Setting([Trace("run", TIME, {"y": TIME})], ["y"]))
-    model.stiff = stiff
-    return model
+    return replace(bind(Logistic, Setting([Trace("run", TIME, {"y": TIME})], ["y"])), implicit=stiff)
 
 
 @pytest.mark.parametrize("stiff", [False, True])
@@ -71,7 +72,8 @@ def relaxing(target, stiff=False):
     """y′ = rate·(level·target(t) − y), seen at 501 times."""
     time = np.linspace(0, 100, 501)
     drift = {"drift": lambda self, t, x, p: p["rate"] * (p["level"] * target(t) - x), "stiff": stiff}
-    model = type("Relaxing", (Logistic,), drift)(Setting([Trace("run", time, {"y": time})], ["y"]))
+    model = bind(type("Relaxing", (Logistic,), drift), Setting([Trace("run", time, {"y": time})], ["y"]))
+    model = model.with_solver()
     return time, lambda p: model.solve(time, p)[:, 0]
 
 

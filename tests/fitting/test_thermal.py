@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from scipy import integrate, linalg, stats
 
 from mdreduce.likelihoods.protocol import Rows
-from mdreduce.likelihoods.statespace import gaussian_nll
-from mdreduce.likelihoods.thermal import linearise, thermal_prediction, thermal_system
-from mdreduce.models.linear import discretise
+from mdreduce.likelihoods.thermal import linearise, thermal_system
 from mdreduce.models.load import load_model
 from mdreduce.models.setting import Setting, Trace
+from mdreduce.numerics.linear import discretise
+from mdreduce.numerics.statespace import gaussian_nll
+from mdreduce.prediction.ode import thermal_prediction
 
 TIME = np.cumsum(np.random.default_rng(0).uniform(0.05, 0.4, 40))
 ROWS = Rows(TIME, np.diff(TIME, prepend=0), None, None)
@@ -66,7 +67,7 @@ def test_energy_and_velocity_have_the_dense_gaussian_moments():
     @jax.jit
     def ours():
         motion = linearise(model, p, ROWS, ["energy", "velocity"])
-        system = thermal_system(motion, parts=1, curved=True)
+        system = thermal_system(motion, blocks=1, nonlinear=True)
         nll = gaussian_nll(system._replace(noise=system.noise + 0.01), residuals, np.isfinite(residuals))
         return nll, thermal_prediction(motion, jax.random.key(0))
 
@@ -92,7 +93,7 @@ def test_nonlinear_model_matches_scipys_moment_equations():
         gained = np.diag([4 * damping(x) * p["kT"] / p["mass"], 0])
         return np.r_[drift(x), (carried + carried.T + gained).ravel()]
 
-    start = np.r_[model.state(p), np.zeros(4)]
+    start = np.r_[model.initial(p), np.zeros(4)]
     exact = integrate.solve_ivp(moments, (0, TIME[-1]), start, t_eval=TIME, rtol=1e-10, atol=1e-12).y
     motion = jax.jit(lambda: linearise(model, p, ROWS, ["velocity"]))()
     np.testing.assert_allclose(motion.path[:, 0], p["shape"] * exact[0], atol=1e-6)

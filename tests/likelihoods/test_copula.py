@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from mdreduce.likelihoods.copula import BLOCK_ROWS, Exponential, copula_nll, whiten
-from mdreduce.likelihoods.kernels import KERNELS
 from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.kernels import KERNELS
 
 rng = np.random.default_rng(0)
 ROWS, PADDING = 30, 4

@@ -12,9 +12,9 @@ from scipy import linalg
 from tinygp import GaussianProcess
 from tinygp.kernels import quasisep
 
-from mdreduce.likelihoods.kernels import KERNELS, damped_oscillation, scaled
-from mdreduce.likelihoods.statespace import combine, gaussian_nll
 from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.kernels import KERNELS, damped_oscillation, scaled
+from mdreduce.numerics.statespace import combine, gaussian_nll
 
 rng = np.random.default_rng(0)
 GAPS = np.r_[rng.uniform(0.2, 1, 5), 30, rng.uniform(0.2, 1, 5)]

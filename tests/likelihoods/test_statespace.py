@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
-from mdreduce.likelihoods.statespace import StateSpace, combine, gaussian_nll, innovations, predict, update
 from mdreduce.numerics.compilation import compiled
+from mdreduce.numerics.statespace import StateSpace, combine, gaussian_nll, innovations, predict, update
 
 ROWS, SEEN = 9, 2
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from mdreduce.likelihoods.student import student
+from mdreduce.numerics.student import student
 
 evaluate = jax.jit(student)
 slopes = jax.jit(jax.jacfwd(student, (0, 1)))

@@ -12,8 +12,9 @@ from scipy.integrate import solve_ivp
 
 import mdreduce
 from mdreduce import InputError
+from mdreduce.models.bound import bind
 from mdreduce.models.load import load_model
-from mdreduce.simulation.steps import simulate_path
+from mdreduce.prediction.paths import simulate_path
 
 SEEN = ["position", "momentum"]
 SPRING = {
@@ -29,14 +30,19 @@ SPRING = {
 
 @pytest.fixture(scope="module")
 def spring():
-    return SmallBath(setting(SEEN))
+    return bind(SmallBath, setting(SEEN))
 
 
 @pytest.fixture(scope="module")
 def coefficients(spring):
     def at(x, p):
-        curvature = jax.hessian(spring.energy)(x, p)
-        return spring.drift(0, x, p), spring.diffusion(0, x, p), spring.gradients(x, p)[0], curvature
+        curvature = jax.hessian(spring.equations.energy)(x, p)
+        return (
+            spring.drift(0, x, p),
+            spring.diffusion(0, x, p),
+            jax.grad(spring.equations.energy)(x, p),
+            curvature,
+        )
 
     return jax.jit(at)
 
@@ -63,7 +69,7 @@ class Unbalanced(SmallBath):
 
 
 def test_a_long_run_holds_the_energy_and_reaches_equipartition(spring):
-    time, start = np.arange(0, 1500, 0.5), spring.state(SPRING)
+    time, start = np.arange(0, 1500, 0.5), spring.initial(SPRING)
     keys = jax.random.split(jax.random.key(0), 16)
     paths = jax.jit(jax.vmap(lambda key: simulate_path(spring, SPRING, time, start, key)))(keys)
     q, momentum, heat = np.asarray(paths).T
@@ -72,7 +78,7 @@ def test_a_long_run_holds_the_energy_and_reaches_equipartition(spring):
 
 
 def test_without_the_divergence_the_mode_is_a_third_too_hot():
-    model = Unbalanced(setting(SEEN))
+    model = Unbalanced()
 
     # Only (q, p) move, and the bath holds the rest: the divergence is also what conserves the energy.
     def step(x, normal):
@@ -91,12 +97,12 @@ def test_without_the_divergence_the_mode_is_a_third_too_hot():
 
 def test_the_ode_leaves_out_the_divergence(spring):
     states = np.asarray(jax.jit(spring.solve)(np.linspace(0, 8, 50), SPRING))
-    np.testing.assert_allclose(spring.energy(states.T, SPRING), 4.25, rtol=1e-7)
+    np.testing.assert_allclose(spring.equations.energy(states.T, SPRING), 4.25, rtol=1e-7)
     assert (np.diff(states[:, 2]) > 0).all()
 
 
 def test_k_b_of_zero_under_constants_gives_an_ode():
-    assert SmallBath(setting(SEEN, constants={"k_B": 0})).diffusion(0, jnp.ones(3), SPRING) is None
+    assert bind(SmallBath, setting(SEEN, constants={"k_B": 0})).dependence.diffusion is None
 
 
 def broken(**methods):
@@ -123,18 +129,18 @@ SCALES = [{}, {"constants": {"mass": 1e-25, "stiffness": 1.0}, "start": {"push":
 @pytest.mark.parametrize("condition", FAULTS)
 def test_a_broken_condition_is_named_and_no_other(condition, scale):
     with pytest.raises(InputError, match=condition) as caught:
-        FAULTS[condition](setting(SEEN, **scale))
+        bind(FAULTS[condition], setting(SEEN, **scale))
     assert "; and" not in str(caught.value)
 
 
 @pytest.mark.parametrize("scale", SCALES, ids=["reduced", "si"])
 def test_a_sound_model_passes_despite_rounding(scale):
     def projected(self, x, p):
-        normal = self.gradients(x, p)[0]
+        normal = jax.grad(self.energy)(x, p)
         return jnp.eye(3) - jnp.outer(normal, normal) / (normal @ normal)
 
     for model in (SmallBath, broken(friction_factor=projected)):
-        assert model(setting(SEEN, **scale)).noisy
+        assert bind(model, setting(SEEN, **scale)).dependence.diffusion
 
 
 def test_a_mistake_in_a_file_is_worded_for_its_author(tmp_path):

@@ -10,7 +10,7 @@ from ringdowns import DECAY_RATE, MASS, OMEGA, SHAPE, traces
 
 import mdreduce
 from mdreduce import InputError, Metriplectic
-from mdreduce.models.thermal_oscillator import ThermalOscillator
+from mdreduce.models.builtin.thermal_oscillator import ThermalOscillator
 
 BATH = "bath_temperature"
 KINDS = {
@@ -23,21 +23,21 @@ KINDS = {
 @cache
 def structure(kind):
     observed, keys = KINDS[kind]
-    model = ThermalOscillator(setting(observed, **keys))
+    model = ThermalOscillator.for_data(setting(observed, **keys))
 
     def at(x, p):
-        by_energy, by_entropy = model.gradients(x, p)
+        by_energy, by_entropy = jax.grad(model.energy)(x, p), jax.grad(model.entropy)(x, p)
         return (
             model.poisson(x, p),
             model.friction_times(x, p, by_energy),
             by_energy,
             by_entropy,
-            model.flow(x, p),
-            Metriplectic.flow(model, x, p),
+            model.noise_free_drift(0.0, x, p),
+            Metriplectic.noise_free_drift(model, 0.0, x, p),
             model.divergence(x, p) - Metriplectic.divergence(model, x, p),
         )
 
-    return list(model.parameters), jax.jit(at)
+    return list({**model.parameters, "kT": None}), jax.jit(at)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -112,14 +112,14 @@ def test_a_fit_in_metal_units_finds_the_bath_and_each_runs_start():
     ],
 )
 def test_it_reports_only_what_the_data_determine(observed, constants, reported):
-    model = ThermalOscillator(setting(observed, constants=constants))
+    model = ThermalOscillator.for_data(setting(observed, constants=constants))
     assert set(model.derived) == {"quality_factor", *reported}
 
 
 def test_what_cannot_be_fitted_or_predicted_is_refused():
     with pytest.raises(InputError, match="Add energy or velocity"):
-        ThermalOscillator(setting([BATH]))
+        ThermalOscillator.for_data(setting([BATH]))
     with pytest.raises(InputError, match="Give mass too"):
-        ThermalOscillator(setting(["velocity"], constants={"heat_capacity": 9}))
+        ThermalOscillator.for_data(setting(["velocity"], constants={"heat_capacity": 9}))
     with pytest.raises(InputError, match="needs heat_capacity"):
-        ThermalOscillator(setting(["energy"], validated=[BATH]))
+        ThermalOscillator.for_data(setting(["energy"], validated=[BATH]))

@@ -7,10 +7,10 @@ from scipy.integrate import odeint
 from scipy.signal import lfilter
 
 import mdreduce
-from mdreduce.api import check_fit
-from mdreduce.models.setting import Trace
-from mdreduce.training.regime import find_regime
-from mdreduce.training.windows import Pool, spare
+from mdreduce.api.fitting import check_fit
+from mdreduce.inference.training.regime import find_regime
+from mdreduce.inference.training.windows import JoinedRuns, validation_split
+from mdreduce.models.setting import Setting, Trace
 
 
 def kick(x):
@@ -38,7 +38,12 @@ def heated_pendulum(runs):
 def regime(time, variables):
     runs = [Trace("", time, dict(enumerate(run))) for run in np.swapaxes(variables, 0, 1)]
     names = list(runs[0].values)
-    return find_regime(Pool.of(runs, names, spare(runs, np.random.default_rng(0))), names, "auto", None)
+    return find_regime(
+        JoinedRuns.of(runs, names, validation_split(runs, np.random.default_rng(0))),
+        Setting(runs, names),
+        "auto",
+        None,
+    )
 
 
 def test_the_likelihood_and_stride_follow_the_noise():

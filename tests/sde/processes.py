@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import expm, solve_continuous_lyapunov
 
-from mdreduce.models.influence import influence
+from mdreduce.models.bound import bind
 from mdreduce.models.setting import Setting, Trace
 
 
@@ -33,7 +33,7 @@ def oscillator_paths(time, friction, omega=1.0, **keys):
 def likelihood_of(kind, model, time, values, options=None, **keys):
     """The likelihood of one run, and that run's rows."""
     setting = Setting([Trace("run", time, values)], list(values), options=options or {}, stochastic=True)
-    built = model(setting)
-    likelihood = kind(built, influence(built), **keys)
+    built = bind(model, setting)
+    likelihood = kind(built, **keys)
     rows = likelihood.rows(built.setting.runs)
     return likelihood, rows._make(part[0] for part in rows)

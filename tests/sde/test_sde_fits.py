@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 from sde.processes import linear_paths, oscillator_paths
 
 import mdreduce
-from mdreduce.api import check_fit
+from mdreduce.api.fitting import check_fit
 from mdreduce.core.comparison import compare
 
 TIME = 0.1 * np.arange(10_000)

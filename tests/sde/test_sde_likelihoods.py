@@ -10,15 +10,15 @@ from scipy.linalg import expm
 from sde.processes import likelihood_of, oscillator_paths
 
 from mdreduce import Model, Parameter
-from mdreduce.likelihoods.delayed import Delayed
+from mdreduce.core.grid import with_missing_rows
+from mdreduce.likelihoods.autoregression import Autoregression
 from mdreduce.likelihoods.filter import Filter
 from mdreduce.likelihoods.transition import Euler, Transition
-from mdreduce.models import memory
-from mdreduce.models.gle import Gle
-from mdreduce.models.grid import with_missing_rows
-from mdreduce.models.langevin import Langevin
-from mdreduce.models.markov import Markov, fit_orders
-from mdreduce.models.oscillator import Oscillator
+from mdreduce.models.builtin import memory
+from mdreduce.models.builtin.gle import Gle
+from mdreduce.models.builtin.langevin import Langevin
+from mdreduce.models.builtin.markov import Markov, fit_orders
+from mdreduce.models.builtin.oscillator import Oscillator
 
 RANDOM = np.random.default_rng(0)
 UNEVEN = np.cumsum(RANDOM.uniform(0.05, 0.3, 40))
@@ -53,8 +53,8 @@ def test_kalman_likelihood_is_the_dense_gaussian_on_an_uneven_grid():
 @pytest.mark.parametrize("linear", [True, False])
 def test_both_filters_match_the_dense_gaussian_with_noise_and_gaps(linear):
     class Steady(Oscillator):
-        def steady(self, p):
-            return jnp.ones(2)
+        def initial_covariance(self, p):
+            return jnp.eye(2)
 
     values = oscillator_paths(EVEN, 0.2)[0][0] + 0.3 * RANDOM.normal(size=40)
     values[[5, 11, 12, 13]] = np.nan
@@ -135,7 +135,7 @@ def test_propagated_moments_are_those_of_geometric_brownian_motion():
 def test_markov_scores_each_value_whose_past_is_known():
     values = RANDOM.normal(size=40)
     values[20] = np.nan
-    likelihood, rows = likelihood_of(Delayed, Markov, EVEN, {"velocity": values}, {"order": 2})
+    likelihood, rows = likelihood_of(Autoregression, Markov, EVEN, {"velocity": values}, {"order": 2})
     errors = values[2:] - 0.5 * values[1:-1] + 0.2 * values[:-2]
     expected = -np.nansum(stats.norm(0, np.sqrt(2 * 0.3 * 0.7**2 / 0.2)).logpdf(errors))
     p = {"diffusion_coefficient": 0.3, "mean": 0.0, "coefficient_1": 0.5, "coefficient_2": -0.2}

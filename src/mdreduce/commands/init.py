@@ -13,6 +13,7 @@ import numpy as np
 import yaml
 
 from mdreduce.commands.choose import Choice, choose_variables
+from mdreduce.commands.first_choice import FirstChoice, first_choice
 from mdreduce.commands.inspect import printable
 from mdreduce.commands.survey import Series, survey
 from mdreduce.config.catalogue import BUILT_IN
@@ -22,7 +23,6 @@ from mdreduce.core.errors import InputError
 from mdreduce.core.storage import whole_file
 from mdreduce.ensemble import check_ensemble
 from mdreduce.ensemble.discovery import RUN, find_runs
-from mdreduce.models.first_choice import FirstChoice, first_choice
 from mdreduce.readers import read
 from mdreduce.workflow.sample import sample_traces
 

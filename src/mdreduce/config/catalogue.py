@@ -3,15 +3,15 @@
 from mdreduce.core.errors import suggest
 
 BUILT_IN = {
-    "oscillator": "oscillator:Oscillator",
-    "relaxation": "relaxation:Relaxation",
-    "chain": "chain:Chain",
-    "langevin": "langevin:Langevin",
-    "markov": "markov:Markov",
-    "gle": "gle:Gle",
-    "thermal_oscillator": "thermal_oscillator:ThermalOscillator",
-    "neural_sde": "neural:NeuralSDE",
-    "neural_metriplectic": "neural:NeuralMetriplectic",
+    "oscillator": "builtin.oscillator:Oscillator",
+    "relaxation": "builtin.relaxation:Relaxation",
+    "chain": "builtin.chain:Chain",
+    "langevin": "builtin.langevin:Langevin",
+    "markov": "builtin.markov:Markov",
+    "gle": "builtin.gle:Gle",
+    "thermal_oscillator": "builtin.thermal_oscillator:ThermalOscillator",
+    "neural_sde": "neural.sde:NeuralSDE",
+    "neural_metriplectic": "neural.metriplectic:NeuralMetriplectic",
 }
 
 

@@ -55,6 +55,8 @@ class FitSettings(Section):
     """Take the interval from the scatter between runs, or from one likelihood over all of them."""
     per_run: Names | None = None
     """Parameters that take their own value in each run. By default, the initial state."""
+    per_condition: Names = []
+    """Parameters that take their own value in each ensemble of a list, reported as `NAME[ENSEMBLE]`."""
     holdout: Names = []
     """Runs left out of the fit and used only for scores."""
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import pandas as pd
 import xarray as xr
@@ -16,16 +16,68 @@ INTERVAL = ["estimate", "sd", "lower", "upper"]
 FILES = ("fit.nc", "prediction.nc", "parameters.csv", "runs.csv", "metrics.json")
 
 
+class Metrics(TypedDict, total=False):
+    """Scores and checks, as docs/results.md explains. A fit from an earlier release may lack some."""
+
+    problems: list[str]
+    withheld: dict[str, str]
+    warnings: list[str]
+    stopped_at: dict[str, float]
+    direct: dict[str, dict[str, Any]]
+    nll: float
+    overconfidence: dict[str, float]
+    velocity_r2: float | None
+    r2: dict[str, float | None]
+    holdout_r2: dict[str, float | None]
+    band_coverage: dict[str, float | None]
+    unscreened: dict[str, dict[str, float]]
+    rhat_max: float
+    ess_min: float
+    divergences: int
+
+
+class Description(TypedDict, total=False):
+    """The config, the versions, the inputs, and what each automatic choice came to."""
+
+    model: str
+    model_source: str
+    summary: str
+    convention: str
+    options: dict[str, Any]
+    ensembles: list[str]
+    observed: list[str]
+    validated: list[str]
+    runs: list[str]
+    holdout: list[str]
+    headline: list[str]
+    fitted: list[str]
+    held: list[str]
+    likelihood: str
+    errors: str
+    kernel: list[str]
+    stride: int
+    method: str
+    pooling: str
+    methods: str
+    notes: dict[str, str]
+    priors: dict[str, str]
+    units: dict[str, str]
+    periods: dict[str, list[float]]
+    kT_measured: bool
+    unit_style: str
+    inputs: dict[str, dict[str, dict[str, str]]]
+    config: dict[str, Any]
+    versions: dict[str, str]
+
+
 @dataclass(frozen=True, repr=False)
 class Fit:
     parameters: pd.DataFrame
-    """parameter, estimate, sd, lower, upper, unit; the interval holds 95%."""
+    """parameter, estimate, sd, lower, upper, unit; the interval holds 95%. What is no result is NaN."""
     runs: pd.DataFrame
     """run, parameter, estimate, sd, lower, upper, from each run alone."""
-    metrics: dict[str, Any]
-    """Scores and checks. `problems` lists why the estimates are no result; `warnings` repeats and adds."""
-    description: dict[str, Any]
-    """The config, the versions, the inputs, and what each automatic choice came to."""
+    metrics: Metrics
+    description: Description
     prediction: xr.Dataset
     """NAME, NAME_lower, NAME_upper and NAME_md on (run, time), for each observed and validated variable."""
     groups: dict[str, xr.Dataset]
@@ -44,9 +96,9 @@ class Fit:
         intervals = ", 95% intervals" if len(self.parameters) else ""
         lines = [f"{title}: {about['errors']} errors, {about['method']}{intervals}"]
         if self.metrics["problems"]:
-            lines.append("NOT A RESULT. The numbers below are only where the fit stopped.")
+            lines.append("NOT A RESULT. metrics['stopped_at'] has the numbers at which the fit stopped.")
         lines += [f"Warning: {warning}" for warning in self.metrics["warnings"]]
-        table = self.parameters.to_string(index=False, float_format="{:.5g}".format)
+        table = self.parameters.to_string(index=False, float_format="{:.5g}".format, na_rep="")
         lines.append(table if len(self.parameters) else about["methods"])
         return "\n".join([*lines, about["convention"]]).strip()
 

@@ -30,3 +30,8 @@ def cost_by_octave(residual: np.ndarray) -> np.ndarray:
     power = np.abs(fft.rfft(residual)[1:]) ** 2
     octaves = np.split(power, FIRST_OCTAVE * 2 ** np.arange(int(np.log2(max(len(power) / FIRST_OCTAVE, 1)))))
     return np.array([len(octave) * np.log(octave.mean() + 1e-300) for octave in octaves if len(octave)])
+
+
+def evenly_chosen(count: int, most: int) -> np.ndarray:
+    """Up to `most` of the indices below `count`, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mdreduce.core.ownership import SCRATCH
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A spreadsheet runs a cell that starts with one of these. The quote is here so that escaping is reversible.
 FORMULA_START = r"^(?=[=+\-@\t\r'])"
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mdreduce.inference.priors import Belief
+from mdreduce.inference.priors import Prior
 from mdreduce.likelihoods.protocol import Likelihood
 
 
-class Axis(NamedTuple):
+class Transform(NamedTuple):
     """A parameter is size·u if unbounded, lower + e^u above a bound, and logistic in u between two."""
 
     lower: float = -np.inf
@@ -25,7 +25,7 @@ class Axis(NamedTuple):
             return self.lower + xp.exp(xp.minimum(u, 700))
         return self.lower + (self.upper - self.lower) * (1 + xp.tanh(u / 2)) / 2
 
-    def log_slope(self, u: Any, xp: ModuleType = np) -> Any:
+    def log_jacobian(self, u: Any, xp: ModuleType = np) -> Any:
         """log d(value)/du."""
         if self.lower == -np.inf:
             return np.log(self.size) + 0 * u
@@ -49,39 +49,53 @@ class Coordinates:
     """The free parameters as a vector u, on the last axis of any array."""
 
     def __init__(
-        self, likelihood: Likelihood, starts: Mapping[str, np.ndarray], priors: Mapping[str, Belief]
+        self, likelihood: Likelihood, starts: Mapping[str, np.ndarray], priors: Mapping[str, Prior]
     ) -> None:
         self.names = likelihood.free
         self.specs = [likelihood.parameters[name] for name in self.names]
         self.priors = priors
-        self.axes = []
+        self.transforms = []
         for name, spec in zip(self.names, self.specs, strict=True):
             suggested = likelihood.model.setting.size_of(spec.unit) if spec.unit else 0
             size = max(suggested, np.median(np.abs(starts[name])), abs(spec.start or 0)) or 1.0
             if name in priors:
-                self.axes.append(Axis(priors[name].lower, priors[name].upper, size))
+                self.transforms.append(Transform(priors[name].lower, priors[name].upper, size))
             else:
-                self.axes.append(Axis(-np.inf if spec.minimum is None else spec.minimum, size=size))
+                self.transforms.append(
+                    Transform(-np.inf if spec.minimum is None else spec.minimum, size=size)
+                )
 
     def mask(self, names: Sequence[str]) -> np.ndarray:
         return np.isin(self.names, list(names))
 
+    def with_role(self, role: str) -> np.ndarray:
+        return np.array([spec.role == role for spec in self.specs])
+
     def values(self, u: Any, xp: ModuleType = np) -> dict[str, Any]:
         """`u` is an array, or a list with one entry for each parameter."""
         entries = u if isinstance(u, list) else [u[..., i] for i in range(len(self.names))]
-        return {name: axis.value(e, xp) for name, axis, e in zip(self.names, self.axes, entries, strict=True)}
+        return {
+            name: transform.value(e, xp)
+            for name, transform, e in zip(self.names, self.transforms, entries, strict=True)
+        }
 
     def vector(self, values: Mapping[str, Any]) -> np.ndarray:
         return np.stack(
-            [axis.coordinate(values[name]) for name, axis in zip(self.names, self.axes, strict=True)], -1
+            [
+                transform.coordinate(values[name])
+                for name, transform in zip(self.names, self.transforms, strict=True)
+            ],
+            -1,
         )
 
-    def slopes(self, u: np.ndarray) -> np.ndarray:
-        return np.stack([np.exp(axis.log_slope(u[..., i])) for i, axis in enumerate(self.axes)], -1)
+    def jacobians(self, u: np.ndarray) -> np.ndarray:
+        return np.stack(
+            [np.exp(transform.log_jacobian(u[..., i])) for i, transform in enumerate(self.transforms)], -1
+        )
 
     def log_prior(self, index: int, u: Any) -> Any:
         """The density of the user's prior on one coordinate."""
-        axis = self.axes[index]
-        return self.priors[self.names[index]].distribution.log_prob(axis.value(u, jnp)) + axis.log_slope(
-            u, jnp
-        )
+        transform = self.transforms[index]
+        return self.priors[self.names[index]].distribution.log_prob(
+            transform.value(u, jnp)
+        ) + transform.log_jacobian(u, jnp)

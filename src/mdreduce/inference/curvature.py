@@ -51,7 +51,7 @@ def hessians(
     return whole
 
 
-def _inverse_root(matrix: np.ndarray) -> np.ndarray:
+def _inverse_factor(matrix: np.ndarray) -> np.ndarray:
     """W with W·Wᵀ the inverse of the matrix, once its eigenvalues are made positive."""
     size = np.sqrt(np.maximum(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)), LEAST_CURVATURE))
     curvatures, axes = np.linalg.eigh(matrix / size[..., None] / size[..., None, :])
@@ -63,33 +63,35 @@ def _inverse_root(matrix: np.ndarray) -> np.ndarray:
 class Whitening(NamedTuple):
     """A linear map from z (G, D), in which each fit's Hessian is the identity, to moves of u."""
 
-    shared_root: Any  # (G, S, S)
-    own_root: Any  # (G, M, L, L)
+    shared_factor: Any  # (G, M, S, C)
+    own_factor: Any  # (G, M, L, L)
     coupling: Any  # (G, M, L, S): how a run's own optimum follows the shared parameters
     information: Any  # (G, M, S, S): what each run says about the shared parameters
 
     @classmethod
     def of(cls, problem: Problem, hessian: np.ndarray) -> "Whitening":
         shared, own = problem.shared, problem.own
-        own_root = _inverse_root(hessian[..., own[:, None], own])
+        own_factor = _inverse_factor(hessian[..., own[:, None], own])
         across = hessian[..., own[:, None], shared]
-        coupling = -own_root @ own_root.mT @ across
+        coupling = -own_factor @ own_factor.mT @ across
         information = hessian[..., shared[:, None], shared] + across.mT @ coupling
-        return cls(_inverse_root(information.sum(axis=1)), own_root, coupling, information)
+        design = problem.design
+        total = np.sum(design.mT @ information @ design, axis=1)
+        return cls(design @ _inverse_factor(total)[:, None], own_factor, coupling, information)
 
     def parts(self, z: Any, xp: ModuleType = np) -> tuple[Any, Any]:
-        """The moves of the shared (G, S) and the own (G, M, L) coordinates."""
-        split = self.shared_root.shape[-1]
-        shared = xp.sum(self.shared_root * z[:, None, :split], axis=-1)
+        """The moves of the shared (G, M, S) and the own (G, M, L) coordinates."""
+        split = self.shared_factor.shape[-1]
+        shared = xp.sum(self.shared_factor * z[:, None, None, :split], axis=-1)
         own = xp.sum(
-            self.own_root * z[:, split:].reshape(len(z), *self.own_root.shape[1:3])[:, :, None], axis=-1
+            self.own_factor * z[:, split:].reshape(len(z), *self.own_factor.shape[1:3])[:, :, None], axis=-1
         )
-        return shared, own + xp.sum(self.coupling * shared[:, None, None], axis=-1)
+        return shared, own + xp.sum(self.coupling * shared[:, :, None], axis=-1)
 
     def moved(self, problem: Problem, u: np.ndarray, z: np.ndarray) -> np.ndarray:
         shared, own = self.parts(z)
         u = u.copy()
-        u[..., problem.shared] += shared[:, None]
+        u[..., problem.shared] += shared
         u[..., problem.own] += own
         return u
 
@@ -99,17 +101,17 @@ class Whitening(NamedTuple):
             self.coupling * gradient[..., problem.own, None], axis=-2
         )
 
-    def slope(self, problem: Problem, gradient: np.ndarray) -> np.ndarray:
+    def gradient(self, problem: Problem, gradient: np.ndarray) -> np.ndarray:
         """The gradient in z."""
-        shared = np.sum(self.shared_root * self.scores(problem, gradient).sum(axis=1)[..., None], axis=-2)
-        own = np.sum(self.own_root * gradient[..., problem.own, None], axis=-2)
+        shared = np.einsum("gmsc,gms->gc", self.shared_factor, self.scores(problem, gradient))
+        own = np.sum(self.own_factor * gradient[..., problem.own, None], axis=-2)
         return np.concatenate([shared, own.reshape(len(own), own.shape[1] * own.shape[2])], axis=1)
 
     def covariance(self, problem: Problem) -> np.ndarray:
         """The Laplace covariance of each run's coordinates, (G, M, P, P), if all of them move."""
-        groups, members, own, shared = self.coupling.shape
-        root = np.zeros((groups, members, shared + own, shared + own))
-        root[..., problem.shared, :shared] = self.shared_root[:, None]
-        root[..., problem.own, :shared] = self.coupling @ self.shared_root[:, None]
-        root[..., problem.own, shared:] = self.own_root
-        return root @ root.mT
+        (groups, members, own, _), shared = self.coupling.shape, self.shared_factor.shape[-1]
+        factor = np.zeros((groups, members, len(problem.shared) + own, shared + own))
+        factor[..., problem.shared, :shared] = self.shared_factor
+        factor[..., problem.own, :shared] = self.coupling @ self.shared_factor
+        factor[..., problem.own, shared:] = self.own_factor
+        return factor @ factor.mT

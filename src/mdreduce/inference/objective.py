@@ -13,18 +13,12 @@ import numpy as np
 from jax import Array
 
 from mdreduce.inference.coordinates import Coordinates
-from mdreduce.inference.priors import Belief
+from mdreduce.inference.priors import Prior
 from mdreduce.likelihoods.protocol import Likelihood, Rows
+from mdreduce.models.parameters import Table
 from mdreduce.numerics.batches import Batched, take
 
 JOINT_STARTS = 6
-
-# Each parameter's value in each run.
-Table = Mapping[str, np.ndarray]
-
-
-def as_table(points: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
-    return {name: np.array([point[name] for point in points], float) for name in points[0]}
 
 
 class Case(NamedTuple):
@@ -32,7 +26,7 @@ class Case(NamedTuple):
 
     rows: Rows
     held: Table
-    anchor: Any
+    linearisation: Any
     centre: Any
     """(P,), of the default priors."""
     precision: Any
@@ -50,40 +44,41 @@ class Objective:
         likelihood: Likelihood,
         rows: Rows,
         starts: Table,
-        priors: Mapping[str, Belief],
+        priors: Mapping[str, Prior],
         regularised: Sequence[str],
+        vectorised: bool = True,
     ) -> None:
         """`regularised` names the parameters that get a wide default prior about their start."""
         self.likelihood = likelihood
         self.coordinates = Coordinates(likelihood, starts, priors)
-        vagueness = np.array([spec.vagueness for spec in self.coordinates.specs])
-        self._precision = self.coordinates.mask(regularised) / vagueness**2
+        prior_width = np.array([spec.prior_width for spec in self.coordinates.specs])
+        self._precision = self.coordinates.mask(regularised) / prior_width**2
         runs, length = rows.time.shape
+        case = take(self._cases(rows, starts, np.zeros(()), np.zeros(())), slice(1))
+        if likelihood.linearises:
+            self.linearise = Batched(
+                self._linearisation, runs, length, example=(case, case.centre, case.centre)
+            )
+            case = case._replace(linearisation=self.linearise.example_result)
+        self.example = case, case.centre
         self.gradient = Batched(
-            jax.value_and_grad(self.cost, 1), runs, length, calls=100, in_lanes=likelihood.in_lanes
+            jax.value_and_grad(self.cost, 1), runs, length, 100, vectorised, example=self.example
         )
-        self.anchor = Batched(
-            lambda case, u, nearest: likelihood.anchor(
-                self.values(case, u), self.values(case, nearest), case.rows
-            ),
+        self.whitened = Batched(
+            lambda case, u: likelihood.whitened(self.values(case, u), case.rows, case.linearisation),
             runs,
             length,
         )
-        self.whitened = Batched(
-            lambda case, u: likelihood.whitened(self.values(case, u), case.rows, case.anchor), runs, length
-        )
-        case = take(self._cases(rows, starts, np.zeros(()), np.zeros(())), slice(1))
-        if likelihood.anchored:
-            case = case._replace(anchor=self.anchor.prepare(case, case.centre, case.centre))
-        self.stand_in = case, case.centre
-        self.gradient.prepare(*self.stand_in)
+
+    def _linearisation(self, case: Case, u: Array, closest: Array) -> Any:
+        return self.likelihood.linearisation(self.values(case, u), self.values(case, closest), case.rows)
 
     def values(self, case: Case, u: Any) -> dict[str, Any]:
         return {**case.held, **self.coordinates.values(u, jnp)}
 
     def cost(self, case: Case, u: Any) -> Array:
         """The negative log-posterior of u, which is (P,) or a list."""
-        cost = self.likelihood.nll(self.values(case, u), case.rows, case.anchor)
+        cost = self.likelihood.nll(self.values(case, u), case.rows, case.linearisation)
         cost += jnp.sum(case.precision * (jnp.asarray(u) - case.centre) ** 2) / 2
         for index, name in enumerate(self.coordinates.names):
             if name in self.coordinates.priors:
@@ -102,34 +97,60 @@ class Objective:
         """Each run as a fit of its own. A prior on what `among` runs have in common counts once in all."""
         runs, size = len(rows.time), len(self.coordinates.names)
         priors = self.coordinates.priors
-        # One that only keeps a parameter within bounds is whole in each run: its root would reach far below.
-        whole = per_run | self.coordinates.mask([name for name in priors if not priors[name].text])
+        # A prior that only bounds a parameter is not shared out, since a share of it would bound far less.
+        whole = per_run | self.coordinates.mask([name for name in priors if not priors[name].from_user])
         weight = np.where(whole, 1, 1 / among) * self.coordinates.mask(list(priors))
         cases = self._cases(rows, starts, weight, 1 - weight)
-        return Problem(self, cases, np.arange(runs)[:, None], np.arange(size), np.arange(0))
+        everything, nothing = np.arange(size), np.arange(0)
+        return Problem(
+            self,
+            cases,
+            np.arange(runs)[:, None],
+            everything,
+            nothing,
+            np.zeros(size, bool),
+            np.zeros(runs, int),
+        )
 
-    def together(self, rows: Rows, starts: Table, per_run: np.ndarray) -> "Problem":
+    def together(
+        self,
+        rows: Rows,
+        starts: Table,
+        per_run: np.ndarray,
+        per_condition: np.ndarray | None = None,
+        conditions: np.ndarray | None = None,
+    ) -> "Problem":
         """All runs as one fit, from the shared values of whichever typical run suits them all best.
 
         Medians taken one by one could combine values that no run has, as with angles.
         """
         runs = len(rows.time)
-        weight = np.where(per_run, 1, 1 / runs)
+        if per_condition is None or conditions is None or not per_condition.any():
+            per_condition, conditions = np.zeros_like(per_run), np.zeros(runs, int)
+        weight = 1 / np.where(
+            per_run, 1, np.where(per_condition, np.bincount(conditions)[conditions, None], runs)
+        )
         cases = self._cases(
             rows, starts, weight, weight * ~self.coordinates.mask(list(self.coordinates.priors))
         )
-        common = np.unique(cases.centre[:, ~per_run], axis=0)
-        deviations = np.abs(common - np.median(common, axis=0))
-        unusual = np.sum(deviations / (np.median(deviations, axis=0) + 1e-12), axis=1)
+        for condition in range(conditions.max() + 1):
+            block = np.ix_(conditions == condition, per_condition)
+            cases.centre[block] = _most_typical(cases.centre[block])[0]
+        shared, own, of_study = np.flatnonzero(~per_run), np.flatnonzero(per_run), ~per_run & ~per_condition
         problems = []
-        for values in common[np.argsort(unusual)[:JOINT_STARTS]]:
+        for values in _most_typical(cases.centre[:, of_study])[:JOINT_STARTS]:
             centre = cases.centre.copy()
-            centre[:, ~per_run] = values
-            shared, own = np.flatnonzero(~per_run), np.flatnonzero(per_run)
-            problems.append(Problem(self, cases._replace(centre=centre), np.arange(runs)[None], shared, own))
-        return min(
-            problems, key=lambda problem: problem.anchored_at(problem.start).evaluate(problem.start)[0][0]
-        )
+            centre[:, of_study] = values
+            members, started = np.arange(runs)[None], cases._replace(centre=centre)
+            problems.append(Problem(self, started, members, shared, own, per_condition, conditions))
+        return min(problems, key=lambda each: each.linearised_at(each.start).evaluate(each.start)[0][0])
+
+
+def _most_typical(points: np.ndarray) -> np.ndarray:
+    """The distinct rows, in order of their robust distance from the median."""
+    points = np.unique(points, axis=0)
+    deviations = np.abs(points - np.median(points, axis=0))
+    return points[np.argsort(np.sum(deviations / (np.median(deviations, axis=0) + 1e-12), axis=1))]
 
 
 @dataclass(frozen=True)
@@ -141,10 +162,14 @@ class Problem:
     members: np.ndarray
     """(G, M), indices into `cases`."""
     shared: np.ndarray
-    """The coordinates with one value in each fit."""
+    """The coordinates with one value in each fit, or in each of its conditions."""
     own: np.ndarray
     """The coordinates with one value in each run."""
-    nearest: np.ndarray | None = None
+    per_condition: np.ndarray
+    """(P,), whether a shared coordinate has a value in each condition."""
+    conditions: np.ndarray
+    """(R,), the number of each case's condition, from zero."""
+    closest: np.ndarray | None = None
     """(R, P), what fits each run most closely. If unknown, the current point stands in."""
 
     @property
@@ -152,22 +177,33 @@ class Problem:
         return self.cases.centre[self.members]
 
     @property
+    def design(self) -> np.ndarray:
+        """(G, M, S, C), which picks each run's shared coordinates from a fit's C values of them."""
+        split = self.per_condition[self.shared]
+        count, later = split.sum(), self.conditions[self.members][..., None]
+        # The first condition's values come first, with the study's. Those of each later one follow.
+        extra = len(split) + (later - 1) * count + np.cumsum(split) - 1
+        return np.eye(len(split) + self.conditions.max() * count)[
+            np.where(split & (later > 0), extra, np.arange(len(split)))
+        ]
+
+    @property
     def dimension(self) -> int:
         """How many coordinates of one fit move."""
-        return len(self.shared) + self.members.shape[1] * len(self.own)
+        return self.subset(np.arange(1)).design.shape[-1] + self.members.shape[1] * len(self.own)
 
     def subset(self, groups: np.ndarray) -> "Problem":
         return replace(self, members=self.members[groups])
 
-    def anchored_at(self, u: np.ndarray) -> "Problem":
+    def linearised_at(self, u: np.ndarray) -> "Problem":
         """Each case must be a member exactly once, in order."""
-        if not self.objective.likelihood.anchored:
+        if not self.objective.likelihood.linearises:
             return self
-        loose, flat = self.cases._replace(anchor=()), u.reshape(-1, u.shape[-1])
-        anchor = self.objective.anchor(
-            loose, self.members.ravel(), flat, flat if self.nearest is None else self.nearest
+        loose, flat = self.cases._replace(linearisation=()), u.reshape(-1, u.shape[-1])
+        linearisation = self.objective.linearise(
+            loose, self.members.ravel(), flat, flat if self.closest is None else self.closest
         )
-        return replace(self, cases=loose._replace(anchor=anchor))
+        return replace(self, cases=loose._replace(linearisation=linearisation))
 
     def evaluate(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each fit's cost (G,), infinite where it is not a number, and each run's gradient (G, M, P).

@@ -8,22 +8,23 @@ import jax
 import numpy as np
 
 from mdreduce.core.series import cost_by_octave
-from mdreduce.inference.objective import Objective, Table, as_table
+from mdreduce.inference.objective import Objective
 from mdreduce.inference.optimise import minimise
 from mdreduce.likelihoods.protocol import Likelihood, Rows
+from mdreduce.models.parameters import Table, as_table
 from mdreduce.numerics.batches import take
 
 # Noise can make the wrong optimum's sum of squares the smaller one, but not by this factor.
 NEAR_TIE = 1.5
 # In log-likelihood, to displace the least-squares optimum.
 CLEAR_GAIN = 3
-# An optimum that explains this much which a rival does not is no wander, and is never displaced.
+# In log-likelihood. An optimum that beats its rival by this much in some octaves is a real signal.
 REAL_SIGNAL = 40
 FEWEST_REPLICAS = 3
 # In robust standard deviations between runs.
 STRAY = 5
 # Runs scatter with Student-t tails, so one that clearly differs keeps its own optimum.
-FREEDOM = 4
+DEGREES_OF_FREEDOM = 4
 
 
 class Optima(NamedTuple):
@@ -47,8 +48,10 @@ class Search:
         starts = as_table([point for points in guesses for point in points])
         self.rows, each = rows, take(rows, run)
         self._first = run, each, starts
-        self.objective = Objective(likelihood, each, starts, priors={}, regularised=list(likelihood.own))
-        self.dynamics = np.array([spec.role == "dynamics" for spec in self.objective.coordinates.specs])
+        self.objective = Objective(
+            likelihood, each, starts, {}, list(likelihood.own), not likelihood.model.solves_numerically
+        )
+        self.dynamics = self.objective.coordinates.with_role("dynamics")
 
     @cached_property
     def found(self) -> Optima:
@@ -95,7 +98,11 @@ class Search:
         for index in judged:
             losses = costs[index] - costs[best[found.run[index]]]
             score[index] = losses.sum() if losses[losses > 0].sum() < REAL_SIGNAL else np.inf
-        score[judged] += (FREEDOM + 1) / 2 * np.log1p(self._deviations(tied) ** 2 / FREEDOM).sum(axis=1)
+        score[judged] += (
+            (DEGREES_OF_FREEDOM + 1)
+            / 2
+            * np.log1p(self._deviations(tied) ** 2 / DEGREES_OF_FREEDOM).sum(axis=1)
+        )
         score[rivals] += CLEAR_GAIN
         return take(found.values, found.least(score))
 
@@ -106,18 +113,19 @@ class Search:
             for these in (optima, self.cheapest)
         )
         centre = np.median(usual, axis=0)
-        spread = 1.48 * np.median(np.abs(usual - centre), axis=0) + 1e-3
-        return np.abs(u - centre) / spread * (len(usual) >= FEWEST_REPLICAS)
+        scale = 1.48 * np.median(np.abs(usual - centre), axis=0) + 1e-3
+        return np.abs(u - centre) / scale * (len(usual) >= FEWEST_REPLICAS)
 
     def _retry_strays(self) -> None:
-        """From the most typical run's dynamics, with its initial state and with their own."""
+        """Fit each stray run again from the most typical run's dynamics: once with that run's initial state,
+        and once with its own."""
         best, names = self.cheapest, np.array(self.objective.coordinates.names)
         distance = self._deviations(best).max(axis=1, initial=0)
         run = np.repeat(np.flatnonzero(distance > STRAY), 2)
         if not len(run):
             return
         starts, typical = take(best.values, run), take(best.values, distance.argmin())
-        for name, in_both in zip(names, self.dynamics, strict=True):
-            starts[name][:: 1 if in_both else 2] = typical[name]
+        for name, is_dynamics in zip(names, self.dynamics, strict=True):
+            starts[name][slice(None) if is_dynamics else slice(0, None, 2)] = typical[name]
         more = self._descend(run, take(self.rows, run), starts)
         self.found = jax.tree.map(lambda *parts: np.concatenate(parts), self.found, more)

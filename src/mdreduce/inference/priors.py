@@ -4,58 +4,57 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdreduce.config import priors as config
 from mdreduce.config.fit import FitSettings
-from mdreduce.config.priors import Prior
 from mdreduce.core import units
 from mdreduce.core.errors import InputError
 from mdreduce.likelihoods.protocol import Likelihood
+from mdreduce.models.parameters import Parameter
 
 UNITLESS = {("lognormal", "sigma"), ("gamma", "shape"), ("student_t", "nu")}
 POSITIVE = {"sigma", "median", "scale"}
 
 
-class Belief(NamedTuple):
+class Prior(NamedTuple):
     distribution: Any
     """From NumPyro."""
     lower: float
     upper: float
     text: str
-    """Empty unless the user gave it."""
+    from_user: bool = True
 
 
-def beliefs(likelihood: Likelihood, settings: FitSettings) -> dict[str, Belief]:
+def priors_for(likelihood: Likelihood, settings: FitSettings) -> dict[str, Prior]:
     """The priors that the fit uses, by parameter."""
     if settings.method == "mle":
         return {}
-    specs, model = likelihood.parameters, likelihood.model
-    found = {}
+    model, found = likelihood.model, {}
+    given = {element: prior for name, prior in settings.priors.items() for element in model.scalars([name])}
     for name in likelihood.free:
-        spec = specs[name]
-        if name in settings.priors:
-            found[name] = belief(settings.priors[name], name, model.unit_of(spec), spec.minimum)
+        spec = likelihood.parameters[name]
+        if name in given:
+            found[name] = _converted(given[name], name, model.unit_of(spec), spec)
         elif spec.unsigned and settings.errors in ("student_t", "copula"):
             largest = max(np.nanmax(run.values[spec.unit]) for run in model.setting.runs)
-            wide = Prior.parse({"half_normal": {"sigma": float(spec.vagueness * largest)}})
-            found[name] = belief(wide, name, "", None)._replace(text="")
+            wide = config.Prior.parse({"half_normal": {"sigma": float(spec.prior_width * largest)}})
+            found[name] = _converted(wide, name, "", spec)._replace(from_user=False)
     return found
 
 
-def belief(prior: Prior, name: str, unit: str, minimum: float | None) -> Belief:
+def _converted(prior: config.Prior, name: str, unit: str, spec: Parameter) -> Prior:
     """The prior of one parameter, cut off at the parameter's own minimum."""
     from numpyro import distributions
 
     family, where = prior.family, f"priors.{name}.{prior.family}"
     given = {
-        key: units.convert(
-            value, "1" if (family, key) in UNITLESS else unit, f"{where}.{key}", "omega" in name
-        )
+        key: units.convert(value, "1" if (family, key) in UNITLESS else unit, f"{where}.{key}", spec.angular)
         for key, value in getattr(prior, family)
     }
     for key in POSITIVE & set(given):
         if given[key] <= 0:
             raise InputError(f"{where}.{key}: give a number above zero, not {given[key]:g}.")
     lower = given.get("lower", -np.inf if family in ("normal", "student_t") else 0.0)
-    lower, upper = max(lower, -np.inf if minimum is None else minimum), given.get("upper", np.inf)
+    lower, upper = max(lower, -np.inf if spec.minimum is None else spec.minimum), given.get("upper", np.inf)
     if lower >= upper:
         raise InputError(f"{where}.upper: give a number above {lower:g}, not {upper:g}.")
     build = {
@@ -67,4 +66,4 @@ def belief(prior: Prior, name: str, unit: str, minimum: float | None) -> Belief:
         "student_t": lambda nu, mean, sigma: distributions.StudentT(nu, mean, sigma),
     }
     arguments = ", ".join(f"{key} {value:g}" for key, value in given.items())
-    return Belief(build[family](**given), lower, upper, f"{family} ({arguments})")  # type: ignore[operator]
+    return Prior(build[family](**given), lower, upper, f"{family} ({arguments})")  # type: ignore[operator]

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdreduce.core import strides
 from mdreduce.core.errors import InputError
+from mdreduce.core.findings import Finding
 from mdreduce.core.series import autocorrelation, correlated_rows
-from mdreduce.inference.objective import as_table
 from mdreduce.inference.optima import Search
 from mdreduce.likelihoods.trajectory import LeastSquares
+from mdreduce.models.parameters import as_table
 from mdreduce.models.setting import Trace
 from mdreduce.numerics.batches import Batched
 
 RUNS_THAT_CHOOSE = 8
-MOST_THERMAL_ROWS = 10_000
+FEWEST_THERMAL_ROWS, MOST_THERMAL_ROWS = 100, 10_000
 # The best of many frequencies explains about 2·log(rows) noise variances by chance.
 LEAST_SIGNAL = 20
 
@@ -43,22 +45,40 @@ class Residuals(NamedTuple):
         rows = [correlated_rows(errors[::stride]) for pairs in self._beside_data() for _, errors in pairs]
         return float(np.median(rows))
 
+    def _columns(self, k: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [pairs[k] for pairs in self._beside_data()]
+
+    def _rows_in_a_radian(self, k: int) -> float:
+        """The rows over which the fitted path of a variable turns that far. Infinite if it is flat."""
+        paths = [values - errors for values, errors in self._columns(k)]
+        return float(
+            np.median(
+                [np.std(path) / speed if (speed := np.std(np.diff(path))) else np.inf for path in paths]
+            )
+        )
+
+    def period(self) -> float:
+        """The time in which the fitted path turns through 2π."""
+        return 2 * np.pi * self._rows_in_a_radian(0) * self.squares.model.setting.spacing
+
     def thermal_stride(self) -> int:
-        """The rows over which the fit turns through about a radian, which still resolves it.
+        return int(np.median([self._stride_for(k) for k in range(len(self.squares.observed))]))
 
-        MD is smooth at short times and thermal noise is not, so closer rows would mislead. Where the
-        residuals are rough, closer rows do inform, and are kept up to a limit.
-        """
-        strides: list[float] = []
-        for pairs in self._beside_data():
-            for values, errors in pairs:
-                fitted, rows = values - errors, len(errors)
-                turning = float(np.std(fitted) / (np.std(np.diff(fitted)) or np.inf))
-                correlated = int(np.argmax(autocorrelation(errors - errors.mean()) < 1 / np.e))
-                strides.append(min(turning, rows / 100, max(correlated, rows / MOST_THERMAL_ROWS)))
-        return max(1, int(np.median(strides)))
+    def _stride_for(self, k: int) -> int:
+        """The shortest at which its residuals are no longer smooth, if that still resolves its path."""
+        columns = [errors - errors.mean() for _, errors in self._columns(k)]
+        rows = np.median([len(column) for column in columns])
+        longest = max(1, int(min(self._rows_in_a_radian(k), rows / FEWEST_THERMAL_ROWS)))
+        least = [np.minimum.accumulate(autocorrelation(column, longest + 1)) for column in columns]
 
-    def problems(self) -> list[str]:
+        def attempt(stride: int, _: strides.Trial | None = None) -> strides.Trial:
+            return strides.Trial(stride, np.median([each[: stride + 1][-1] for each in least]) < 1 / np.e)
+
+        # A trial costs nothing here, so the strides grow slowly.
+        first = attempt(max(1, int(min(longest, rows / MOST_THERMAL_ROWS))))
+        return strides.choose(strides.sweep(first, attempt, strides.up_to(longest, growth=1.1))).stride
+
+    def findings(self) -> list[Finding]:
         signals, shares = [], []
         for pairs in self._beside_data():
             gains = np.array([values.var() / (np.mean(errors**2) or 1e-300) - 1 for values, errors in pairs])
@@ -67,19 +87,26 @@ class Residuals(NamedTuple):
         if np.median(signals) > LEAST_SIGNAL or np.median(shares) > 0.25:
             return []
         return [
-            "The parameters are not identified by the data: the model describes no more of them than it "
-            "would of noise. Check the column and the block, or choose another model."
+            Finding(
+                "The parameters are not identified by the data: the model describes no more of them than it "
+                "would of noise. Check the column and the block, or choose another model.",
+                fatal=True,
+            )
         ]
 
 
 def least_squares(squares: LeastSquares) -> tuple[dict[str, np.ndarray], Residuals]:
     """Each run's best values from the model's guesses, and the residuals there."""
     model, runs = squares.model, squares.model.setting.runs
-    guesses = [[model.complete(guess, run) for guess in model.guess(run)] for run in runs]
+    guesses = [[model.complete(guess, run) for guess in model.guesses(run)] for run in runs]
     rows = squares.rows(runs)
     search = Search(squares, rows, guesses)
-    residual = Batched(lambda rows, p: squares.residual(p, rows), *rows.time.shape)
-    residual.prepare(rows, as_table(guesses[0]))
+    residual = Batched(
+        lambda rows, p: squares.residual(p, rows),
+        len(runs),
+        squares.length,
+        example=(rows, as_table(guesses[0])),
+    )
     cost = search.cheapest.cost
     if not np.isfinite(cost).all():
         raise InputError(

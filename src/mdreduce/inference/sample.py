@@ -12,6 +12,7 @@ from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from mdreduce.config.fit import FitSettings
 from mdreduce.core.progress import progress_bar
+from mdreduce.core.results import Metrics
 from mdreduce.inference import nuts
 from mdreduce.inference.curvature import Whitening
 from mdreduce.inference.objective import Problem
@@ -38,7 +39,7 @@ class Draws:
         return split_gelman_rubin(self.u)
 
     @cached_property
-    def diagnostics(self) -> dict[str, Any]:
+    def diagnostics(self) -> Metrics:
         return {
             "rhat_max": float(self.rhat.max()),
             "ess_min": float(np.abs(effective_sample_size(self.u)).min()),
@@ -53,29 +54,6 @@ class Draws:
         return dataset.squeeze("run") if dataset.sizes["run"] == 1 else dataset.assign_coords(run=runs)
 
 
-def sample(optimum: Optimum, sampler: "Sampler") -> Draws:
-    groups, settings = len(optimum.u), sampler.settings
-    chains = sampler.warmed_up(optimum, np.arange(groups))
-    for _ in range(MOST_RESTARTS):
-        deeper, ends = sampler.found_deeper(optimum, chains)
-        if not deeper.any():
-            break
-        optimum = minimise(optimum.problem, np.where(deeper[:, None, None], ends, optimum.u))
-        chains |= sampler.warmed_up(optimum, np.flatnonzero(deeper))
-    sampler.advance(list(chains.values()), sampler.warmup + settings.draws, "Sampling")
-
-    def stacked(*parts: np.ndarray) -> np.ndarray:
-        return (
-            np.stack(parts)
-            .reshape(groups, settings.chains, *parts[0].shape)
-            .transpose(1, 2, 0, *range(3, parts[0].ndim + 2))
-        )
-
-    kept = slice(sampler.warmup, sampler.warmup + settings.draws)
-    found = jax.tree.map(stacked, *(take(chains[key].record(), kept) for key in sorted(chains)))
-    return Draws(found.pop("u").reshape(settings.chains, settings.draws, -1, optimum.u.shape[-1]), found)
-
-
 @dataclass
 class _Chain:
     problem: Problem
@@ -87,7 +65,7 @@ class _Chain:
 
     def record(self) -> dict[str, np.ndarray]:
         record = jax.tree.map(lambda *parts: np.concatenate(parts), *self.blocks)
-        del record["slope"]
+        del record["gradient"]
         z, (mode, whitening) = record.pop("z"), jax.device_get(self.arguments[1:])
         return record | {"u": whitening.moved(self.problem, np.broadcast_to(mode, (len(z), *mode.shape)), z)}
 
@@ -105,13 +83,35 @@ class Sampler:
         self._compile()
 
     def _compile(self) -> None:
-        """While the mode is still being sought, so with stand-ins for it."""
+        """On a spare core while the mode is still being sought, so with placeholders for it."""
         fit = self.problem.subset(np.arange(1))
         u, z = fit.start, np.zeros(fit.dimension)
         whitening = Whitening.of(fit, np.zeros((*u.shape, u.shape[-1])))
-        chance = nuts.chances(np.random.default_rng(0), len(z), range(STEPS_PER_CALL), self.warmup)
-        arguments = arguments_for(fit.anchored_at(u), u, whitening, 0)
-        compile_ahead(self._draw, arguments, jax.device_put(nuts.begin(z, z[0], z)), chance)
+        inputs = nuts.random_inputs(np.random.default_rng(0), len(z), range(STEPS_PER_CALL), self.warmup)
+        arguments = arguments_for(fit.linearised_at(u), u, whitening, 0)
+        compile_ahead(self._draw, arguments, jax.device_put(nuts.begin(z, z[0], z)), inputs)
+
+    def sample(self, optimum: Optimum) -> Draws:
+        groups, settings = len(optimum.u), self.settings
+        chains = self.warmed_up(optimum, np.arange(groups))
+        for _ in range(MOST_RESTARTS):
+            deeper, ends = self.found_deeper(optimum, chains)
+            if not deeper.any():
+                break
+            optimum = minimise(optimum.problem, np.where(deeper[:, None, None], ends, optimum.u))
+            chains |= self.warmed_up(optimum, np.flatnonzero(deeper))
+        self.advance(list(chains.values()), self.warmup + settings.draws, "Sampling")
+
+        def stacked(*parts: np.ndarray) -> np.ndarray:
+            return (
+                np.stack(parts)
+                .reshape(groups, settings.chains, *parts[0].shape)
+                .transpose(1, 2, 0, *range(3, parts[0].ndim + 2))
+            )
+
+        kept = slice(self.warmup, self.warmup + settings.draws)
+        found = jax.tree.map(stacked, *(take(chains[key].record(), kept) for key in sorted(chains)))
+        return Draws(found.pop("u").reshape(settings.chains, settings.draws, -1, optimum.u.shape[-1]), found)
 
     def warmed_up(self, optimum: Optimum, groups: np.ndarray) -> dict[tuple[int, int], _Chain]:
         """New chains for these fits, by fit and number."""
@@ -121,24 +121,23 @@ class Sampler:
             arguments = arguments_for(optimum.problem, optimum.u, optimum.whitening, group)
             for number in range(self.settings.chains):
                 random = np.random.default_rng([self.seed, group, number])
-                # Nearer than a draw would be: a flat direction's Hessian says little far away.
+                # Half a standard deviation from the mode, since the Hessian says little further out.
                 z = random.normal(size=self.problem.dimension) / 2
                 # From the optimiser's gradient, which is compiled already.
                 cost, gradient = fit.evaluate(whitening.moved(fit, optimum.u[[group]], z[None]))
-                slope = whitening.slope(fit, gradient)[0]
-                start = jax.device_put(nuts.begin(z, cost[0], slope))
+                start = jax.device_put(nuts.begin(z, cost[0], whitening.gradient(fit, gradient)[0]))
                 chains[group, number] = _Chain(self.problem, arguments, random, start, [])
         fits = [
             [chains[group, number] for number in range(self.settings.chains)] for group in groups.tolist()
         ]
         self.advance(list(chains.values()), self.warmup // 2, "Warming up")
-        for fellows in fits:
-            seen = ([block[name] for chain in fellows for block in chain.blocks] for name in ("z", "slope"))
-            _agree_on(fellows, **nuts.likeliest_normal(*map(np.concatenate, seen)))
+        for own in fits:
+            seen = ([block[name] for chain in own for block in chain.blocks] for name in ("z", "gradient"))
+            _agree_on(own, **nuts.matching_normal(*map(np.concatenate, seen)))
         self.advance(list(chains.values()), self.warmup, "Warming up")
-        for fellows in fits:
+        for own in fits:
             # A chain with a longer step has not yet met what shortened the others'.
-            _agree_on(fellows, step=np.min([chain.position.step for chain in fellows]))
+            _agree_on(own, step=np.min([chain.position.step for chain in own]))
         return chains
 
     def advance(self, chains: list[_Chain], until: int, label: str) -> None:
@@ -151,8 +150,8 @@ class Sampler:
                     return
                 done = len(chain.blocks) * STEPS_PER_CALL
                 draws = range(done, done + STEPS_PER_CALL)
-                chance = nuts.chances(chain.random, self.problem.dimension, draws, self.warmup)
-                chain.position, block = self._draw(chain.arguments, chain.position, chance)
+                inputs = nuts.random_inputs(chain.random, self.problem.dimension, draws, self.warmup)
+                chain.position, block = self._draw(chain.arguments, chain.position, inputs)
                 chain.blocks.append(jax.device_get(block))
                 bar.update(STEPS_PER_CALL)
 

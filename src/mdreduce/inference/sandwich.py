@@ -40,5 +40,5 @@ def with_blocks(apart: Apart, optimum: Optimum) -> Apart:
     widening = np.sqrt(np.maximum(np.diagonal(covariance, axis1=1, axis2=2), least)) / apart.sd
     return apart._replace(
         covariance=apart.covariance * widening[:, :, None] * widening[:, None],
-        freedom=np.minimum(apart.freedom, blocks - 1),
+        dof=np.minimum(apart.dof, blocks - 1),
     )

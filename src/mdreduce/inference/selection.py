@@ -10,11 +10,13 @@ import xarray as xr
 from mdreduce.config.fit import FitSettings
 from mdreduce.config.records import ENERGIES
 from mdreduce.core.errors import InputError, suggest
+from mdreduce.core.findings import Finding
+from mdreduce.core.periods import Period
 from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.core.units import thermal_energy_factor
 from mdreduce.ensemble import apply_screening
 from mdreduce.ensemble.traces import Run, in_common_units, unstack
-from mdreduce.models.setting import Setting, Trace
+from mdreduce.models.setting import Setting, Trace, unwrapped
 from mdreduce.screening.copies import is_copy
 
 FEWEST_ROWS = 4
@@ -25,7 +27,7 @@ class Selection(NamedTuple):
     held_out: list[Trace]
     unscreened: list[Trace]
     """Whole, each run that screening trimmed or dropped."""
-    too_short: list[str]
+    findings: list[Finding]
 
 
 def select(
@@ -43,6 +45,7 @@ def select(
             own_kept = unstack(apply_screening(traces, verdicts[name]))
         for run in (*own_kept, *own_faulty):
             run.name = f"{name}/{run.name}" if len(ensembles) > 1 else run.name
+            run.records = run.records | {"ensemble": name}
         kept, faulty = kept + own_kept, faulty + own_faulty
 
     converted = in_common_units([*kept, *faulty])
@@ -50,7 +53,14 @@ def select(
         if before.values and not after.values:
             raise InputError(f"ensemble: run {after.name} cannot join the others: {after.records['problem']}")
     units = _units(converted)
-    traces_of = [_trace(run, settings, units) for run in converted]
+    traces_of = [_trace(run, settings, units, several=len(ensembles) > 1) for run in converted]
+    lengths = {name: length for run in converted for name, length in run.periods.items()}
+    periods = {
+        name: Period.of(lengths[name], [run.values[name] for run in traces_of])
+        for name in (*settings.observe, *settings.validated)
+        if name in lengths
+    }
+    traces_of = unwrapped(traces_of, periods)
     enough = [all(len(run.series(name)[0]) >= FEWEST_ROWS for name in settings.observe) for run in traces_of]
     usable = [run for run, ok in zip(traces_of[: len(kept)], enough, strict=False) if ok]
     held = _held_out(settings, [run.name for run in (*kept, *faulty)], several=len(ensembles) > 1)
@@ -60,6 +70,7 @@ def select(
         raise InputError(
             f"no run is left to fit that has {FEWEST_ROWS} rows of {', '.join(settings.observe)}. {remedy}"
         )
+    short = [run.name for run, ok in zip(kept, enough, strict=False) if not ok]
     return Selection(
         Setting(
             fitted,
@@ -69,7 +80,7 @@ def select(
             settings.constants,
             settings.start,
             settings.options,
-            periods={name: period for run in converted for name, period in run.periods.items()},
+            periods=periods,
         ),
         held_out=[run for run in usable if run.name in held],
         unscreened=[
@@ -77,7 +88,9 @@ def select(
             for run, ok in list(zip(traces_of, enough, strict=True))[len(kept) :]
             if ok and run.name not in held
         ],
-        too_short=[run.name for run, ok in zip(kept, enough, strict=False) if not ok],
+        findings=[Finding(f"These runs have too few rows to fit, and are left out: {', '.join(short)}.")]
+        if short
+        else [],
     )
 
 
@@ -109,7 +122,7 @@ def _units(runs: list[Run]) -> dict[str, str]:
     return implied | units
 
 
-def _trace(run: Run, settings: FitSettings, units: Mapping[str, str]) -> Trace:
+def _trace(run: Run, settings: FitSettings, units: Mapping[str, str], several: bool) -> Trace:
     """The rows from t = 0 on that hold a variable of the fit, and kT from the median temperature."""
     variables = [*settings.observe, *settings.validated]
     values = {name: run.values.get(name, np.full(len(run.time), np.nan)) for name in variables}
@@ -118,4 +131,6 @@ def _trace(run: Run, settings: FitSettings, units: Mapping[str, str]) -> Trace:
     temperature = temperature[np.isfinite(temperature)]
     boltzmann = thermal_energy_factor(units.get("temperature", ""), units.get("energy", ""))
     kT = boltzmann * np.median(temperature) if boltzmann and len(temperature) else np.nan
-    return Trace(run.name, run.time, values, kT if kT > 0 else np.nan).take(run.time >= 0).observed(variables)
+    condition = run.records["ensemble"] if several else ""
+    trace = Trace(run.name, run.time, values, kT if kT > 0 else np.nan, condition)
+    return trace.take(run.time >= 0).observed(variables)

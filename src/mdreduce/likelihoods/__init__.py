@@ -1,1 +1,1 @@
-"""Negative log-likelihoods of a model, given a run."""
+"""The negative log-likelihood of one run, given a model and its parameters."""

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
-from mdreduce.likelihoods.student import student
 from mdreduce.numerics.elementary import LOG_TWO_PI, log
+from mdreduce.numerics.statespace import StateSpace, gaussian_nll, innovations
+from mdreduce.numerics.student import student
 
 # A longer run is summed in blocks of this many rows, whose intermediate arrays stay in the cache.
 BLOCK_ROWS = 4096
@@ -91,8 +91,8 @@ def _nll_in_blocks(terms: tuple, present: Array) -> Array:
 
 @_nll_in_blocks.defjvp
 def _nll_in_blocks_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    nll, slopes = _blockwise(*primals)
-    changes = jax.tree.map(lambda slope, dot: jnp.sum(slope * dot), slopes, tangents[0])
+    nll, gradients = _blockwise(*primals)
+    changes = jax.tree.map(lambda gradient, dot: jnp.sum(gradient * dot), gradients, tangents[0])
     return nll, jax.tree.reduce(jnp.add, changes)
 
 

@@ -1,34 +1,44 @@
 """The likelihood of a state that is partly hidden or noisy: a Kalman or extended Kalman filter."""
 
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mdreduce.likelihoods.protocol import Rows
-from mdreduce.likelihoods.statespace import StateSpace, gaussian_nll, innovations
 from mdreduce.likelihoods.stochastic import Stochastic
-from mdreduce.models.protocol import Values
-from mdreduce.numerics.elementary import LOG_TWO_PI, log
+from mdreduce.models.parameters import Values
+from mdreduce.numerics.statespace import StateSpace, gaussian_nll, innovations
 
 
 class Filter(Stochastic):
-    """Unless the runs are of the steady state, their first rows only find the state and are not scored."""
+    """After a diffuse prior, the first rows only find the state and are not scored."""
 
-    @property
+    @cached_property
     def _is_plain(self) -> bool:
-        """Whether it is a state-space system about zero, whose gradient comes fast from a smoother."""
-        curved = self.influence.curved & {self.model.observable_for(name) for name in self.observed}
-        return self.linear and self.influence.centred and not curved
+        """Whether it is a linear state-space system about zero, whose gradient comes fast from a smoother."""
+        dependence, periodic = self.model.dependence, self.model.setting.period_lengths(self.observed).any()
+        return (
+            self.linear
+            and dependence.centred
+            and not (periodic or any(map(dependence.is_nonlinear, self.observed)))
+        )
 
     @property
     def _unscored(self) -> int:
-        return 0 if self.model.steady is not None else -(-self.influence.size // len(self.observed))
+        dependence = self.model.dependence
+        return 0 if dependence.steady is not None else -(-dependence.size // len(self.observed))
+
+    def _counts(self, rows: int) -> np.ndarray:
+        return np.arange(rows) >= self._unscored
 
     def _system(self, p: Values, rows: Rows) -> tuple[StateSpace, Array, Array]:
-        origin = jnp.zeros(self.influence.size)
-        covariance, steps = self.beginning(p, rows, origin)
+        origin = jnp.zeros(self.model.dependence.size)
+        covariance, steps = self.prior(p, rows, origin)
+        assert steps is not None
         offset = jax.vmap(lambda t: self.model.measure(t, origin, p, self.observed))(rows.time)
         system = StateSpace(
             steps.transition,
@@ -38,28 +48,19 @@ class Filter(Stochastic):
         )
         return system, rows.values - offset, rows.present
 
-    def _innovations(self, p: Values, rows: Rows) -> tuple[Array, Array]:
-        if self._is_plain:
-            return innovations(*self._system(p, rows))
-        return self.filtered(p, rows)[1][:2]
+    def scored(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:
+        error, variance = (
+            innovations(*self._system(p, rows)) if self._is_plain else self.filtered(p, rows)[1][:2]
+        )
+        counts = rows.present & self._counts(len(rows.time))[:, None]
+        return error / jnp.sqrt(variance), self.normal_cost(error, variance), counts
 
-    def _scored(self, present: Array) -> Array:
-        return present & (jnp.arange(len(present)) >= self._unscored)[:, None]
-
-    def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
+    def nll(self, p: Values, rows: Rows, linearisation: Any = ()) -> Array:
         if not self._is_plain:
-            error, variance = self._innovations(p, rows)
-            terms = error**2 / variance + log(variance) + LOG_TWO_PI
-            return jnp.sum(jnp.where(self._scored(rows.present), terms, 0)) / 2
+            return super().nll(p, rows)
         system, values, present = self._system(p, rows)
         total, first = gaussian_nll(system, values, present), self._unscored
         if not first:
             return total
-        error, variance = innovations(
-            jax.tree.map(lambda a: a[:first], system), values[:first], present[:first]
-        )
-        return total - jnp.sum(error**2 / variance + jnp.log(variance) + present[:first] * LOG_TWO_PI) / 2
-
-    def whitened(self, p: Values, rows: Rows, anchor: Any) -> Array:
-        error, variance = self._innovations(p, rows)
-        return jnp.where(self._scored(rows.present), error / jnp.sqrt(variance), jnp.nan)
+        head = jax.tree.map(lambda array: array[:first], (system, values, present))
+        return total - jnp.sum(self.normal_cost(*innovations(*head)), where=present[:first])

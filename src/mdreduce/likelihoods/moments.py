@@ -1,62 +1,70 @@
-"""Carry the mean (n,) and covariance (n, n) of a model's state across a gap in time."""
+"""Carry the mean (n,) and covariance (n, n) of a model's state across a gap in time.
 
-from typing import NamedTuple
+They follow dm/dt = E[f] and dP/dt = E[f·δᵀ + δ·fᵀ] + E[g·gᵀ], with δ = x − m. A closure gives those means.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from mdreduce.likelihoods import statespace
-from mdreduce.models.linear import affine_step, times
-from mdreduce.models.protocol import Model, Values
-from mdreduce.simulation.schemes import runge_kutta
+from mdreduce.models.bound import BoundModel
+from mdreduce.models.parameters import Values
+from mdreduce.numerics import statespace
+from mdreduce.numerics.linear import LinearStep, affine_step, matmul
+from mdreduce.numerics.schemes import fixed_steps
+
+State = tuple[Array, Array]
+Closure = Callable[[BoundModel, Values, Array, State], State]
 
 
-class Step(NamedTuple):
-    """x becomes transition·x + shift + N(0, process)."""
-
-    transition: Array
-    shift: Array
-    process: Array
-
-    def __call__(self, mean: Array, covariance: Array) -> tuple[Array, Array]:
-        mean, covariance = statespace.predict(mean, covariance, self.transition, self.process)
-        return mean + self.shift, covariance
+def linear_step(model: BoundModel, p: Values, t: Array, x: Array, gap: Array | float) -> LinearStep:
+    """The exact step of the model linearised about x."""
+    return affine_step(lambda x: model.drift(t, x, p), x, model.noise_covariance(t, x, p), gap)
 
 
-def spread(model: Model, p: Values, t: Array, x: Array) -> Array:
-    """g·gᵀ, the covariance that the noise adds in unit time."""
-    factor = jnp.asarray(model.diffusion(t, x, p), float)
-    return times(factor, factor.T)
+def after(step: LinearStep, state: State) -> State:
+    mean, covariance = statespace.predict(*state, step.transition, step.process)
+    return mean + step.shift, covariance
 
 
-def linear_step(model: Model, p: Values, t: Array, x: Array, gap: Array | float) -> Step:
-    """The exact step of the model made linear about x."""
-    return Step(*affine_step(lambda x: model.rate(t, x, p), x, spread(model, p, t, x), gap))
+def first_order(model: BoundModel, p: Values, t: Array, state: State) -> State:
+    """At the mean, as in the extended Kalman filter."""
+    drift, diffusion, jacobian = model.local_terms(t, state[0], p)
+    carried = matmul(jacobian, state[1])
+    return drift, carried + carried.T + matmul(diffusion, diffusion.T)
+
+
+def second_order(model: BoundModel, p: Values, t: Array, state: State) -> State:
+    """With the Hessians of the drift and of g·gᵀ, which removes a bias of the order of the gap."""
+    hessians = jax.jacfwd(jax.jacfwd(lambda x: (model.drift(t, x, p), model.noise_covariance(t, x, p))))(
+        state[0]
+    )
+    by_mean, by_covariance = (jnp.sum(hessian * state[1], axis=(-2, -1)) / 2 for hessian in hessians)
+    mean, covariance = first_order(model, p, t, state)
+    return mean + by_mean, covariance + by_covariance
+
+
+def sigma_points(model: BoundModel, p: Values, t: Array, state: State) -> State:
+    """For one variable: means over two states a standard deviation away. They are exact up to a cubic, and
+    need no derivatives, which are slow for networks."""
+    least = (1e-7 * model.setting.sizes[model.setting.observed[0]]) ** 2
+    offsets = np.array([[-1.0], [1.0]]) * jnp.sqrt(jnp.maximum(state[1], least))
+    drifts, gains = jax.vmap(lambda x: (model.drift(t, x, p), model.noise_covariance(t, x, p)))(
+        state[0] + offsets
+    )
+    return drifts.mean(axis=0), 2 * jnp.mean(drifts * offsets) + gains.mean(axis=0)
 
 
 def propagate(
-    model: Model, p: Values, t: Array, state: tuple[Array, Array], gap: Array, substeps: int, curved: bool
-) -> tuple[Array, Array]:
-    """Integrate dm/dt = E[f] and dP/dt = A·P + P·Aᵀ + E[g·gᵀ] from time t, with A the drift's slope at m.
-
-    The means E are taken at m or, if `curved`, to first order in P, which removes a bias of order gap.
-    """
-    step = gap / substeps
-
-    def rates(t: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
-        def terms(x: Array) -> tuple[Array, Array]:
-            return model.rate(t, x, p), spread(model, p, t, x)
-
-        drift, gain = terms(mean)
-        if curved:
-            by_drift, by_gain = jax.jacfwd(jax.jacfwd(terms))(mean)
-            drift += jnp.sum(by_drift * covariance, axis=(-2, -1)) / 2
-            gain += jnp.sum(by_gain * covariance, axis=(-2, -1)) / 2
-        carried = times(jax.jacfwd(model.rate, 1)(t, mean, p), covariance)
-        return drift, carried + carried.T + gain
-
-    def substep(state: tuple[Array, Array], done: Array) -> tuple[tuple[Array, Array], None]:
-        return runge_kutta(lambda ahead, state: rates(t + done * step + ahead, *state), state, step), None
-
-    return jax.lax.scan(substep, state, jnp.arange(substeps, dtype=float))[0]
+    model: BoundModel,
+    p: Values,
+    t: Array,
+    state: State,
+    gap: Array,
+    substeps: int,
+    closure: Closure = first_order,
+) -> State:
+    return fixed_steps(lambda t, state: closure(model, p, t, state), t, state, gap, substeps)

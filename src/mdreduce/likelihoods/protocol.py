@@ -1,16 +1,21 @@
-"""What inference and validation need from any likelihood."""
+"""What inference needs from any likelihood. A likelihood scores a run, and predicts nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.models.influence import Influence
-from mdreduce.models.protocol import Model, Parameter, Values
+from mdreduce.core.periods import minimum_image
+from mdreduce.models.bound import BoundModel
+from mdreduce.models.parameters import Parameter, Values
 from mdreduce.models.setting import Trace
+
+# The least error, as a share of the data's spread. Without it, noise-free data have no optimum.
+LEAST_SCALE = 1e-7
 
 
 class Rows(NamedTuple):
@@ -25,18 +30,14 @@ class Rows(NamedTuple):
     present: Any
     """(N, K)"""
 
+    @property
+    def is_even(self) -> bool:
+        """Whether gaps[1] lies between all neighbouring rows."""
+        return self.gaps.shape[-1] == 2
+
     def head(self, count: int) -> "Rows":
         """The first rows of one run."""
         return Rows(*(part[:count] for part in self))
-
-
-class Prediction(NamedTuple):
-    """A free-running prediction of K variables, each field (N, K)."""
-
-    mean: Any
-    variance: Any
-    sample: Any
-    """One simulated run."""
 
 
 def pack(runs: Sequence[Trace], variables: Sequence[str], length: int = 0) -> Rows:
@@ -64,33 +65,22 @@ class Likelihood(ABC):
 
     fits_alone = True
     """Whether one run is usually enough to fit, so that runs can be fitted apart and then pooled."""
-    anchored = False
-    """Whether `anchor` gives anything."""
-    in_lanes = True
-    """Whether runs in a batch are computed side by side. If not, filling a batch up is wasted work."""
+    linearises = False
+    """Whether `linearisation` gives anything."""
     stochastic = False
     """Whether the noise drives the state, so that each row is predicted from those before it."""
-    warnings: Sequence[str] = ()
-    """What its plan found to distrust."""
     correlated_rows = 1.0
     """How many of its rows are worth one, in measuring the size of the errors."""
 
     def __init__(
-        self,
-        model: Model,
-        influence: Influence,
-        uses: set[str],
-        own: Mapping[str, Parameter],
-        stride: int = 1,
+        self, model: BoundModel, uses: Set[str], own: Mapping[str, Parameter], stride: int = 1
     ) -> None:
         """`uses` names the model's parameters that matter to it, and `own` declares its own."""
-        self.model, self.influence, self.stride = model, influence, stride
+        self.model, self.stride = model, stride
         self.observed = list(model.setting.observed)
         self.own = dict(own)
         self.parameters = {**model.parameters, **own}
-        # A parameter that matters nowhere stays free, so that it is reported as not identified.
-        unused = {name for name in influence.unused if model.parameters[name].role != "background"}
-        moving = (uses | unused | set(own)) - model.known - set(model.setting.constants)
+        moving = {*uses, *own} - model.known - set(model.scalars(list(model.setting.constants)))
         self.free = [name for name in self.parameters if name in moving]
 
     @cached_property
@@ -111,22 +101,22 @@ class Likelihood(ABC):
     def rows(self, runs: Sequence[Trace]) -> Rows:
         return pack([self.thin(run) for run in runs], self.observed, self.length)
 
-    def anchor(self, p: Values, nearest: Values, rows: Rows) -> Any:
-        """What is held still during one round of optimisation from p. `nearest` fits this run best."""
+    def difference(self, values: Array, predicted: Array) -> Array:
+        """Of the observed variables (..., K), the short way round any period."""
+        return minimum_image(values - predicted, self.model.setting.period_lengths(self.observed), jnp)
+
+    def determines(self, names: Set[str] | None) -> bool:
+        """Whether these parameters of the model are all fitted or known."""
+        return names is not None and names <= self.model.known | set(self.free)
+
+    def linearisation(self, p: Values, closest: Values, rows: Rows) -> Any:
+        """What is held still during one round of optimisation from p. `closest` fits this run best."""
         return ()
 
     @abstractmethod
-    def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
+    def nll(self, p: Values, rows: Rows, linearisation: Any = ()) -> Array:
         """A scalar."""
 
     @abstractmethod
-    def whitened(self, p: Values, rows: Rows, anchor: Any) -> Array:
+    def whitened(self, p: Values, rows: Rows, linearisation: Any = ()) -> Array:
         """(N, K) scores that are independent and standard normal if the model is true; NaN if unscored."""
-
-    @abstractmethod
-    def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
-        """These variables at `rows.time`. `rows` holds the observed ones, in case it needs a first window."""
-
-    def explains_scatter(self, variable: str) -> bool:
-        """Whether the predicted variance is whole. If not, it gains what other runs' residuals show."""
-        return variable in self.observed

@@ -1,9 +1,10 @@
 """Stationary errors on one variable: a marginal and a sum of kernels, with their parameters' names."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,12 +12,11 @@ from scipy import fft
 
 from mdreduce.core.series import autocorrelation
 from mdreduce.likelihoods import copula
-from mdreduce.likelihoods.kernels import KERNELS, scaled
-from mdreduce.likelihoods.statespace import StateSpace, combine
-from mdreduce.models.protocol import Parameter, Values
-
-# The least error, as a share of the data's spread. Without it, noise-free data have no optimum.
-LEAST_SCALE = 1e-7
+from mdreduce.likelihoods.protocol import LEAST_SCALE
+from mdreduce.models.parameters import Parameter, Values
+from mdreduce.numerics.kernels import KERNELS, scaled
+from mdreduce.numerics.statespace import StateSpace, combine, sample_path
+from mdreduce.numerics.student import from_normal_score
 
 
 @dataclass(frozen=True)
@@ -24,35 +24,38 @@ class Stationary:
     """`gaussian` has no kernels, `gp` has some, and `student_t` and `copula` are those with heavy tails."""
 
     variable: str
-    spread: float
+    size: float
+    """The variable's standard deviation."""
     kernels: Sequence[str] = ()
     heavy_tailed: bool = False
-    driven: bool = False
+    excitable: bool = False
     """Whether the scale grows to (1 + error_drive) times itself while the model's state is most excited."""
-    alone: bool = True
+    only_variable: bool = True
     """Whether this is the only observed variable. If not, its name ends each parameter's."""
 
     def name(self, what: str, term: int = 0) -> str:
         return (
-            f"error_{what}" + (f"_{term + 1}" if term else "") + ("" if self.alone else f"_{self.variable}")
+            f"error_{what}"
+            + (f"_{term + 1}" if term else "")
+            + ("" if self.only_variable else f"_{self.variable}")
         )
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         def loose(unit: str, minimum: float = 0) -> Parameter:
-            return Parameter(unit, minimum=minimum, role="background", vagueness=2)
+            return Parameter(unit, minimum=minimum, role="background", prior_width=2)
 
         declared = {
-            self.name("scale"): Parameter(self.variable, minimum=LEAST_SCALE * self.spread, role="background")
+            self.name("scale"): Parameter(self.variable, minimum=LEAST_SCALE * self.size, role="background")
         }
         if self.heavy_tailed:
             declared[self.name("nu")] = loose("1", minimum=1)
-        if self.driven:
+        if self.excitable:
             declared[self.name("drive")] = loose("1")
         for term, kernel in enumerate(self.kernels):
             declared[self.name("length", term)] = loose("time")
             if kernel == "sho":
-                declared[self.name("omega", term)] = loose("1/time")
+                declared[self.name("omega", term)] = replace(loose("1/time"), angular=True)
             if term:
                 declared[self.name("weight", term)] = loose("1")
         return declared
@@ -60,9 +63,9 @@ class Stationary:
     def guess(self, time: np.ndarray, residual: np.ndarray) -> Mapping[str, float]:
         """Starting values from one run's residuals. Each further kernel starts ten times slower."""
         spacing = float(np.median(np.diff(time)))
-        size = np.median(np.abs(residual)) / 0.7 if self.heavy_tailed else np.sqrt(np.mean(residual**2))
+        scale = np.median(np.abs(residual)) / 0.7 if self.heavy_tailed else np.sqrt(np.mean(residual**2))
         guess = {
-            self.name("scale"): max(size, 2 * LEAST_SCALE * self.spread),
+            self.name("scale"): max(scale, 2 * LEAST_SCALE * self.size),
             self.name("nu"): 6.0,
             self.name("drive"): 0.5,
         }
@@ -85,7 +88,7 @@ class Stationary:
 
     def _arguments(self, p: Values, gaps: Array, rows: int) -> tuple:
         correlation: copula.Correlation = None
-        if list(self.kernels) == ["exponential"] and self.alone:
+        if list(self.kernels) == ["exponential"] and self.only_variable:
             correlation = copula.Exponential(gaps if len(gaps) == rows else gaps[1], p[self.name("length")])
         elif self.kernels:
             correlation = self.system(p, gaps)
@@ -96,6 +99,22 @@ class Stationary:
 
     def whitened(self, p: Values, gaps: Array, residual: Array, present: Array) -> Array:
         return copula.whiten(residual, present, *self._arguments(p, gaps, len(residual)))
+
+    def sample(self, p: Values, time: Array, key: Array) -> Array:
+        """One draw (N,) of the errors."""
+        if self.kernels:
+            scores = sample_path(self.system(p, jnp.diff(time, prepend=time[0])), len(time), key)[:, 0]
+        else:
+            scores = jax.random.normal(key, time.shape)
+        return p[self.name("scale")] * (
+            from_normal_score(scores, p[self.name("nu")]) if self.heavy_tailed else scores
+        )
+
+    def growth(self, p: Values, states: Array) -> Array:
+        """The factor (N,) on an excitable scale, from how far states (N, n) are from their mean."""
+        squares = (states - states.mean(axis=0)) ** 2
+        excitation = jnp.sum(squares / (squares.max(axis=0) + 1e-300), axis=1)
+        return 1 + p[self.name("drive")] * excitation / (excitation.max() + 1e-300)
 
     def band_variance(self, p: Values) -> Array:
         """The variance of the normal with the same 95% band."""

@@ -1,7 +1,8 @@
-"""What the likelihoods of SDEs share: their rows, the (extended) Kalman filter, and prediction."""
+"""What the likelihoods of SDEs share: their rows, their noise, and the extended Kalman filter."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,59 +10,55 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.likelihoods import statespace
-from mdreduce.likelihoods.moments import Step, linear_step, propagate
-from mdreduce.likelihoods.protocol import Likelihood, Prediction, Rows
-from mdreduce.likelihoods.stationary import LEAST_SCALE
-from mdreduce.models.grid import with_missing_rows
-from mdreduce.models.influence import Influence
-from mdreduce.models.linear import times
-from mdreduce.models.protocol import Model, Parameter, Values
+from mdreduce.core.grid import with_missing_rows
+from mdreduce.likelihoods.moments import State, after, linear_step, propagate
+from mdreduce.likelihoods.protocol import LEAST_SCALE, Likelihood, Rows
+from mdreduce.models.bound import BoundModel
+from mdreduce.models.parameters import Parameter, Values
 from mdreduce.models.setting import Trace
+from mdreduce.numerics import statespace
 from mdreduce.numerics.compilation import recomputed
-from mdreduce.simulation.schemes import apply, root
-from mdreduce.simulation.steps import simulate_path
+from mdreduce.numerics.elementary import LOG_TWO_PI, log
+from mdreduce.numerics.linear import LinearStep, matmul, matvec
 
-# The variance of the state before the first row, in units of the data's.
-BREADTH = 100.0
-LONGEST_WINDOW = 0.1
-# A nonlinear model's band comes from simulated paths, as many as give about this many rows in all.
-SIMULATED_ROWS, FEWEST_PATHS, MOST_PATHS = 100_000, 16, 64
-
-State = tuple[Array, Array]
+# The variance of a diffuse prior on the state, in units of the data's.
+DIFFUSE = 100.0
+# The turns of a periodic variable that a wrapped normal sums over.
+TURNS = np.arange(-2, 3)
 
 
 class Stochastic(Likelihood):
-    """The chance of each row, given those before it."""
+    """The probability of each row, given those before it."""
 
     fits_alone = False
     stochastic = True
 
     def __init__(
-        self,
-        model: Model,
-        influence: Influence,
-        stride: int = 1,
-        substeps: int = 2,
-        own: Mapping[str, Parameter] = {},
+        self, model: BoundModel, stride: int = 1, substeps: int = 2, own: Mapping[str, Parameter] = {}
     ) -> None:
         """`substeps` Runge–Kutta steps carry a nonlinear model from one fitted row to the next."""
-        self.substeps, self.linear = substeps, influence.linear
-        seen = [model.observable_for(name) for name in model.setting.observed]
+        dependence = model.dependence
+        self.substeps, self.linear = substeps, dependence.linear
         # The first rows tell the initial state, so its parameters only say where to look for it.
         self.unknown_start = [
             name
             for name, spec in model.parameters.items()
-            if spec.role == "initial" and name not in influence.motion | model.known
+            if spec.role == "initial" and name not in dependence.motion | model.known
         ]
-        dynamics = set().union(influence.diffusion or (), *(influence.mean[name] for name in seen))
-        noise = set().union(*(influence.noise.get(name, ()) for name in self._noisy(model))) - dynamics
+        dynamics = dependence.mean(model.setting.observed).union(dependence.diffusion or ())
+        self.noisy = self._noisy(model)
+        noise = set().union(*(dependence.noise(name) or () for name in self.noisy)) - dynamics
         errors = {name: spec for name, spec in model.parameters.items() if name in noise}
-        super().__init__(model, influence, dynamics - set(self.unknown_start), {**errors, **own}, stride)
+        super().__init__(model, dynamics - set(self.unknown_start), {**errors, **own}, stride)
 
-    def _noisy(self, model: Model) -> Sequence[str]:
-        """The observables whose `Model.noise` counts."""
-        return [model.observable_for(name) for name in model.setting.observed]
+    def _noisy(self, model: BoundModel) -> Sequence[str]:
+        """The observed variables whose `Model.noise` counts."""
+        return model.setting.observed
+
+    @property
+    def history(self) -> float:
+        """How long a run must be watched to find its state. Zero if `state_at` finds it from one row."""
+        return max(4 * np.pi * self.model.setting.timescale, 8 * self.stride * self.model.setting.spacing)
 
     def thin(self, run: Trace, stride: int = 0) -> Trace:
         """Every `stride`th row of the run's grid, with absent rows where the grid has gaps."""
@@ -70,63 +67,79 @@ class Stochastic(Likelihood):
         values = np.full((len(self.observed), len(time)), np.nan)
         values[:, index] = [run.values[name] for name in self.observed]
         stride = stride or self.stride
-        # In step with the sparsest variable, which might otherwise never be met.
+        # Start on a row of the sparsest variable, or every one of its rows might be stepped over.
         first = max(np.isfinite(values).argmax(axis=1)) % stride
         filled = run._replace(time=time, values=dict(zip(self.observed, values, strict=True)))
         return filled.take(slice(first, None, stride))
 
     def noise(self, p: Values) -> Array:
         """The variance of each observed variable about the state's, (K,)."""
-        model = self.model
-        declared = {name: value for name, value in model.noise(p).items() if name in self._noisy(model)}
+        model, declared = self.model, self.model.noise(p)
+        own = {name: declared.get(model.observable_for(name), 0.0) for name in self.noisy}
         return jnp.stack(
-            [
-                declared.get(model.observable_for(name), 0.0) + (LEAST_SCALE * model.setting.sizes[name]) ** 2
-                for name in self.observed
-            ]
+            [own.get(v, 0.0) + (LEAST_SCALE * model.setting.sizes[v]) ** 2 for v in self.observed]
         )
 
     def seen(self, p: Values, t: Array, x: Array, variables: Sequence[str] = ()) -> tuple[Array, Array]:
-        """The variables (K,) at a state, and their slopes (K, n). By default, the observed ones."""
+        """The variables (K,) at a state, and their Jacobian (K, n). By default, the observed ones."""
 
         def measure(x: Array) -> Array:
             return self.model.measure(t, x, p, variables or self.observed)
 
         return measure(x), jax.jacfwd(measure)(x)
 
-    def states(self, p: Values, rows: Rows) -> Array:
+    def state_at(self, p: Values, t: Array, values: Array) -> State:
+        """If the observed variables show the whole state: that state, and its covariance from their noise."""
+        offset, jacobian = self.seen(p, t, jnp.zeros(len(values)))
+        inverse = 1 / jacobian if len(values) == 1 else jnp.linalg.inv(jacobian)
+        return matvec(inverse, values - offset), matmul(inverse * self.noise(p), inverse.T)
+
+    def visited_states(self, p: Values, rows: Rows) -> Array:
         """Some states (·, n) that the run visits."""
-        return self.model.state(p)[None]
+        return self.model.initial(p)[None]
 
-    def slopes(self, p: Values, rows: Rows) -> Array:
-        """The drift's slopes (·, n, n) at those states."""
-        return jax.vmap(lambda x: jax.jacfwd(self.model.rate, 1)(rows.time[0], x, p))(self.states(p, rows))
+    def normal_cost(self, error: Array, variance: Array) -> Array:
+        """−log of the density of errors (N, K). For a periodic variable it is the wrapped normal's."""
+        cost = (error**2 / variance + log(variance) + LOG_TWO_PI) / 2
+        if not (lengths := self.model.setting.period_lengths(self.observed)).any():
+            return cost
+        images = error[..., None] + lengths[:, None] * TURNS
+        gain = jax.nn.logsumexp((error[..., None] ** 2 - images**2) / (2 * variance[..., None]), axis=-1)
+        return cost - jnp.where(lengths > 0, gain, 0)
 
-    def beginning(self, p: Values, rows: Rows, mean: Array) -> tuple[Array, Step]:
-        """The state's covariance about `mean` before the first row, and a linear model's steps to each row.
-
-        It is that of the steady state, or so broad that the start may be anywhere.
-        """
-        model, setting, t = self.model, self.model.setting, rows.time[0]
+    def linear_steps(self, p: Values, rows: Rows, about: Array) -> LinearStep:
+        """One over the data's time scale, for `prior`. Then, for a linear model, one to each later row."""
+        setting = self.model.setting
         span = setting.timescale if self.linear else min(setting.timescale, 16 * setting.spacing)
         gaps = jnp.r_[span, rows.gaps[1:]] if self.linear else jnp.array([span])
-        steps = jax.vmap(lambda gap: linear_step(model, p, t, mean, gap))(gaps)
-        if model.steady is not None:
-            return jnp.diag(model.steady(p)), steps
-        seen, slope = self.seen(p, t, mean)
+        return jax.vmap(lambda gap: linear_step(self.model, p, rows.time[0], about, gap))(gaps)
+
+    def prior(self, p: Values, rows: Rows, mean: Array) -> tuple[Array, LinearStep | None]:
+        """The state's covariance about `mean` before the first row, and `linear_steps`.
+
+        It is that of the steady state, or diffuse, so that the run may start anywhere.
+        """
+        model, setting, steps = self.model, self.model.setting, self.linear_steps(p, rows, mean)
+        if (steady := model.initial_covariance(p)) is not None:
+            return steady, steps
+        seen, jacobian = self.seen(p, rows.time[0], mean)
         first = rows.values[rows.present.argmax(axis=0), np.arange(len(seen))]
-        sizes = np.array([setting.sizes[name] for name in self.observed]) ** 2
+        variances = np.array([setting.sizes[name] for name in self.observed]) ** 2
         # Hidden components get their size from the noise that reaches them, which keeps what is conserved.
-        share = jnp.max(jnp.sum(times(slope, steps.process[0]) * slope, axis=1) / sizes)
-        precision = jnp.max(slope**2 / (sizes + (first - seen) ** 2)[:, None], axis=0)
+        share = jnp.max(jnp.sum(matmul(jacobian, steps.process[0]) * jacobian, axis=1) / variances)
+        precision = jnp.max(jacobian**2 / (variances + (first - seen) ** 2)[:, None], axis=0)
         shown = (precision > 0) / jnp.where(precision > 0, precision, 1)
         covariance = steps.process[0] / (share + 1e-100) + jnp.diag(shown)
         if self.linear:
-            return BREADTH * covariance, steps
+            return DIFFUSE * covariance, steps
         for name in self.unknown_start:
-            move = jax.jacfwd(lambda value, name=name: model.state({**p, name: value}))(p[name])
+            move = jax.jacfwd(lambda value, name=name: model.initial({**p, name: value}))(p[name])
             covariance += jnp.outer(move, move) * setting.size_of(model.parameters[name].unit) ** 2
         return covariance, steps
+
+    def restarts(self, rows: int) -> np.ndarray:
+        """The rows (N,) before which the filter forgets the state."""
+        return np.zeros(rows, bool)
 
     def filtered(
         self,
@@ -134,110 +147,49 @@ class Stochastic(Likelihood):
         rows: Rows,
         report: Callable[[Array, State], Any] = lambda t, state: (),
         keep: int = 0,
+        start: Array | None = None,
     ) -> tuple[State, tuple[Array, Array, Any]]:
-        """The state after row `keep`; and for each row the errors of prediction (N, K), their variances, and
-        what `report` makes of the state."""
-        noise, start = self.noise(p), self.model.state(p)
-        covariance, steps = self.beginning(p, rows, start)
+        """The state after row `keep`; and for each row the innovations (N, K), their variances, and what
+        `report` makes of the state. A given `start` is the exact state at the first row."""
+        noise, mean = self.noise(p), self.model.initial(p)
+        prior, steps = self.prior(p, rows, mean)
+        first = (mean, prior) if start is None else (start, 0 * prior)
+        restarts = self.restarts(len(rows.time))
 
-        @recomputed
         def step(carry: tuple[State, State], row: tuple) -> tuple[tuple[State, State], tuple]:
-            (state, kept), (index, t, values, present) = carry, row
+            (state, kept), (index, t, values, present, restart) = carry, row
             if self.linear:
-                moved = statespace.row_of(steps, index)(*state)
+                moved = after(statespace.row_of(steps, index), state)
             else:
                 gap = jnp.where(index > 0, statespace.row_of(rows.gaps, index), 0)
-                moved = propagate(self.model, p, t - gap, state, gap, self.substeps, curved=False)
+                moved = propagate(self.model, p, t - gap, state, gap, self.substeps)
             mean, covariance = jax.tree.map(partial(jnp.where, index > 0), moved, state)
-            seen, slopes = self.seen(p, t, mean)
-            values, found = values - seen + jnp.sum(slopes * mean, axis=1), []
-            for observable in zip(slopes, noise, values, present, strict=True):
+            if restarts.any():
+                covariance = jnp.where(restart & present.all(), prior, covariance)
+            seen, jacobian = self.seen(p, t, mean)
+            values, found = self.difference(values, seen) + matvec(jacobian, mean), []
+            for observable in zip(jacobian, noise, values, present, strict=True):
                 mean, covariance, *innovation = statespace.update(mean, covariance, *observable)
                 found.append(jnp.stack(innovation))
             state = mean, covariance
             kept = jax.tree.map(partial(jnp.where, index == keep), state, kept)
             return (state, kept), (*jnp.stack(found, axis=1), report(t, state))
 
-        index, state = jnp.arange(len(rows.time), dtype=np.uint32), (start, covariance)
-        (_, kept), found = jax.lax.scan(step, (state, state), (index, rows.time, rows.values, rows.present))
+        each = jnp.arange(len(rows.time), dtype=np.uint32), rows.time, rows.values, rows.present, restarts
+        (_, kept), found = jax.lax.scan(
+            step if self.model.has_networks else recomputed(step), (first, first), each
+        )
         return kept, found
 
-    @property
-    def history(self) -> float:
-        """How long a run is watched before it is predicted."""
-        return max(4 * np.pi * self.model.setting.timescale, 8 * self.stride * self.model.setting.spacing)
+    @abstractmethod
+    def scored(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:
+        """For the last rows, or all: each value's normal score, its −log density, and whether it counts."""
 
-    @cached_property
-    def window(self) -> int:
-        """The last row that a prediction sees."""
-        rows = []
-        for run in self.model.setting.runs[:64]:
-            start = max(run.series(name)[0][0] for name in self.observed)
-            rows.append(
-                np.searchsorted(run.time, start + min(self.history, LONGEST_WINDOW * np.ptp(run.time)))
-            )
-        return int(np.median(rows))
+    def nll(self, p: Values, rows: Rows, linearisation: Any = ()) -> Array:
+        _, cost, counts = self.scored(p, rows)
+        return jnp.sum(jnp.where(counts, cost, 0))
 
-    def explains_scatter(self, variable: str) -> bool:
-        needs = self.influence.noise.get(self.model.observable_for(variable), set())
-        return variable in self.observed or (bool(needs) and needs <= self.model.known | set(self.free))
-
-    def forecast(self, p: Values, rows: Rows, key: Array) -> tuple[Array, Array]:
-        """The mean and variance of `predict` for the observed variables."""
-        if not self.linear or self.model.delay:
-            return self.predict(p, rows, self.observed, key)[:2]
-        _, mean, variance = self._after_window(p, rows, self.observed)
-        return mean, variance + self.noise(p)
-
-    def _after_window(self, p: Values, rows: Rows, variables: Sequence[str]) -> tuple[State, Array, Array]:
-        """The state at the window's end, and the variables' means and variances: through the window, and
-        for a linear model to the end."""
-        model, last = self.model, min(self.window, len(rows.time) - 1)
-        later = jnp.cumsum(rows.present[last::-1], axis=0)[::-1] - 1
-        watched = jnp.zeros_like(rows.present).at[: last + 1].set(later % self.stride == 0)
-        rows = rows._replace(present=rows.present & watched)
-
-        def moments(t: Array, state: State) -> tuple[Array, Array]:
-            seen, slope = self.seen(p, t, state[0], variables)
-            variance = jnp.sum(times(slope, state[1]) * slope, axis=1)
-            if not self.influence.curved & {model.observable_for(name) for name in variables}:
-                return seen, variance
-            bent = jax.hessian(model.measure, 1)(t, state[0], p, variables) @ state[1]
-            return seen + jnp.einsum("kii", bent) / 2, variance + jnp.einsum("kij,kji->k", bent, bent) / 2
-
-        state, (*_, (mean, variance)) = self.filtered(
-            p, rows if self.linear else rows.head(last + 1), moments, last
-        )
-        # Until the first rows have found the state, its variance is only the breadth of the search.
-        widest = np.array([model.setting.sizes.get(name, np.inf) for name in variables]) ** 2
-        variance = jnp.r_[jnp.minimum(variance[:last], widest), variance[last:]]
-        return state, mean, jnp.maximum(variance, 0)
-
-    def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
-        model, last = self.model, min(self.window, len(rows.time) - 1)
-        state, mean, variance = self._after_window(p, rows, variables)
-        total = len(rows.time) * len(model.setting.runs)
-        count = 1 if self.linear else int(np.clip(SIMULATED_ROWS / total, FEWEST_PATHS, MOST_PATHS))
-        # One draw for all, since each takes long to compile.
-        keys, size = jax.random.split(key, count + 1), count * self.influence.size
-        normal = jax.random.normal(keys[0], (size + len(rows.time) * len(variables),))
-
-        def path(normal: Array, key: Array) -> Array:
-            time = rows.time[last:]
-            states = simulate_path(model, p, time, state[0] + apply(root(state[1]), normal), key)
-            return jax.vmap(lambda t, x: model.measure(t, x, p, variables))(time, states)
-
-        paths = jax.vmap(path)(normal[:size].reshape(count, -1), keys[1:])
-        if not self.linear:
-            paths = jnp.where(jnp.isfinite(paths), paths, np.nan)
-            mean = jnp.r_[mean[:last], jnp.nanmean(paths, axis=0)]
-            variance = jnp.r_[variance[:last], jnp.nanvar(paths, axis=0, ddof=1) * (1 + 1 / count)]
-        declared = {name: value for name, value in model.noise(p).items() if self.explains_scatter(name)}
-        added = jnp.stack(
-            [
-                self.noise(p)[self.observed.index(name)] if name in self.observed else declared.get(name, 0.0)
-                for name in variables
-            ]
-        )
-        sample = jnp.r_[mean[:last], paths[0]] + jnp.sqrt(added) * normal[size:].reshape(mean.shape)
-        return Prediction(mean, variance + added, sample)
+    def whitened(self, p: Values, rows: Rows, linearisation: Any = ()) -> Array:
+        score, _, counts = self.scored(p, rows)
+        score = jnp.where(counts, score, np.nan)
+        return jnp.pad(score, ((len(rows.time) - len(score), 0), (0, 0)), constant_values=np.nan)

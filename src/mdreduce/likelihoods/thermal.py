@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.likelihoods.protocol import Prediction, Rows
-from mdreduce.likelihoods.statespace import StateSpace, combine
-from mdreduce.models.linear import DOUBLINGS, discretise, times
-from mdreduce.models.protocol import Model, Values
-from mdreduce.simulation.schemes import root
+from mdreduce.likelihoods.protocol import Rows
+from mdreduce.models.bound import BoundModel
+from mdreduce.models.parameters import Values
+from mdreduce.numerics.linear import DOUBLINGS, discretise, matmul
+from mdreduce.numerics.statespace import StateSpace, combine
 
 SUBSTEPS = 4
 DOUBLINGS_IN_A_SUBSTEP = 8
@@ -32,30 +32,30 @@ class Linearised(NamedTuple):
     transition: Array  # (N, n, n)
     process: Array  # (N, n, n)
     covariance: Array  # (N, n, n), P
-    slope: Array  # (N, K, n), H
-    curvature: Array  # (N, K, n, n), G
+    jacobian: Array  # (N, K, n), H
+    hessian: Array  # (N, K, n, n), G
 
     @property
     def shift(self) -> Array:
         """What thermal motion adds to each observable's mean, (N, K)."""
-        return jnp.sum(self.curvature * self.covariance[:, None], axis=(2, 3)) / 2
+        return jnp.sum(self.hessian * self.covariance[:, None], axis=(2, 3)) / 2
 
 
 def linearise(
-    model: Model, p: Values, rows: Rows, variables: Sequence[str], about: Array | None = None
+    model: BoundModel, p: Values, rows: Rows, variables: Sequence[str], about: Array | None = None
 ) -> Linearised:
     """The observables are expanded `about` the states (N, n), which are by default the solution for p."""
-
     setting = model.setting
     late = max(run.time[0] for run in setting.runs) > LONGEST_SHORT_GAP * setting.spacing
-    doublings = DOUBLINGS if model.linear or model.stiff or late else DOUBLINGS_IN_A_SUBSTEP
+    doublings = DOUBLINGS if model.dependence.linear or model.implicit or late else DOUBLINGS_IN_A_SUBSTEP
 
     def step(t: Array, x: Array, gap: Array) -> tuple[Array, Array]:
-        kick = jnp.asarray(model.diffusion(t, x, p))
-        return discretise(jax.jacfwd(model.rate, 1)(t, x, p), kick @ kick.T, gap, doublings)
+        return discretise(
+            jax.jacfwd(model.drift, 1)(t, x, p), model.noise_covariance(t, x, p), gap, doublings
+        )
 
     time = rows.time
-    if model.linear:
+    if model.dependence.linear:
         states = model.solve(time, p)
         steps = jax.vmap(step, (None, None, 0))(time[0], states[0], rows.gaps)
         transition, process = (part[np.minimum(np.arange(len(time)), len(part) - 1)] for part in steps)
@@ -68,35 +68,35 @@ def linearise(
         transition, process = jax.vmap(_compose)(*steps)
 
     def gain(covariance: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        covariance = times(times(row[0], covariance), row[0].T) + row[1]
+        covariance = matmul(matmul(row[0], covariance), row[0].T) + row[1]
         return covariance, covariance
 
     def seen(t: Array, x: Array) -> Array:
         return model.measure(t, x, p, variables)
 
     covariance = jax.lax.scan(gain, jnp.zeros_like(process[0]), (transition, process))[1]
-    path, slope, curvature = (
+    path, jacobian, hessian = (
         jax.vmap(function)(time, states if about is None else about)
         for function in (seen, jax.jacfwd(seen, 1), jax.hessian(seen, 1))
     )
-    return Linearised(path, transition, process, covariance, slope, curvature)
+    return Linearised(path, transition, process, covariance, jacobian, hessian)
 
 
 def _compose(transitions: Array, processes: Array) -> tuple[Array, Array]:
     transition, process = transitions[0], processes[0]
     for later, gained in zip(transitions[1:], processes[1:], strict=True):
-        transition, process = times(later, transition), times(times(later, process), later.T) + gained
+        transition, process = matmul(later, transition), matmul(matmul(later, process), later.T) + gained
     return transition, process
 
 
-def thermal_system(motion: Linearised, parts: int, curved: bool) -> StateSpace:
+def thermal_system(motion: Linearised, blocks: int, nonlinear: bool) -> StateSpace:
     """The observables' thermal fluctuations about their mean."""
-    first_order = StateSpace(motion.transition, motion.process, motion.slope, jnp.zeros_like(motion.path))
-    block = motion.slope.shape[-1] // parts
-    if not curved or block > LARGEST_BLOCK_WITH_PRODUCTS:
+    first_order = StateSpace(motion.transition, motion.process, motion.jacobian, jnp.zeros_like(motion.path))
+    block = motion.jacobian.shape[-1] // blocks
+    if not nonlinear or block > LARGEST_BLOCK_WITH_PRODUCTS:
         return first_order
     i, j = (
-        np.concatenate([index + block * part for part in range(parts)]) for index in np.triu_indices(block)
+        np.concatenate([index + block * part for part in range(blocks)]) for index in np.triu_indices(block)
     )
     once = np.where(i == j, 0.5, 1.0)
 
@@ -108,25 +108,7 @@ def thermal_system(motion: Linearised, parts: int, curved: bool) -> StateSpace:
     products = StateSpace(
         paired(motion.transition, motion.transition) * once,
         paired(total, gained) + paired(gained, total - gained),
-        motion.curvature[:, :, i, j] * once,
+        motion.hessian[:, :, i, j] * once,
         first_order.noise,
     )
     return combine(first_order, products)
-
-
-def thermal_prediction(motion: Linearised, key: Array) -> Prediction:
-    bent = motion.curvature @ motion.covariance[:, None]
-    variance = jnp.einsum("nki,nij,nkj->nk", motion.slope, motion.covariance, motion.slope)
-    variance += jnp.einsum("nkij,nkji->nk", bent, bent) / 2
-
-    def move(deviation: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        deviation = jnp.sum(row[0] * deviation, axis=1) + row[1]
-        return deviation, deviation
-
-    normal = jax.random.normal(key, motion.process.shape[:2])
-    kicks = jnp.sum(jax.vmap(root)(motion.process) * normal[:, None], axis=2)
-    deviation = jax.lax.scan(move, jnp.zeros_like(kicks[0]), (motion.transition, kicks))[1]
-    seen = motion.slope + jnp.sum(motion.curvature * deviation[:, None, None], axis=3) / 2
-    return Prediction(
-        motion.path + motion.shift, variance, motion.path + jnp.sum(seen * deviation[:, None], axis=2)
-    )

@@ -1,25 +1,24 @@
 """The likelihood of a state that is wholly observed: a product of transitions from each row to the next."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mdreduce.likelihoods.moments import linear_step, propagate, spread
+from mdreduce.likelihoods.moments import State, after, first_order, linear_step, propagate, second_order
 from mdreduce.likelihoods.protocol import Rows
-from mdreduce.likelihoods.stochastic import State, Stochastic
-from mdreduce.likelihoods.student import student
-from mdreduce.models.influence import Influence
-from mdreduce.models.linear import times
-from mdreduce.models.protocol import Model, Parameter, Values
+from mdreduce.likelihoods.stochastic import Stochastic
+from mdreduce.models.bound import BoundModel
+from mdreduce.models.parameters import Parameter, Values
 from mdreduce.numerics.compilation import recomputed
-from mdreduce.numerics.elementary import LOG_TWO_PI, log
+from mdreduce.numerics.elementary import log
+from mdreduce.numerics.linear import matmul
+from mdreduce.numerics.student import student
 
-# Beyond this, second derivatives of the drift and diffusion cost more than shorter steps would.
-LARGEST_CURVED_STATE = 3
+# For a larger state, second derivatives of the drift and diffusion cost more than shorter steps would.
+LARGEST_SECOND_ORDER_STATE = 3
 
 
 class Transition(Stochastic):
@@ -32,38 +31,28 @@ class Transition(Stochastic):
     """A small model's Runge–Kutta stages stay in the registers if rows are taken one at a time."""
 
     def __init__(
-        self,
-        model: Model,
-        influence: Influence,
-        stride: int = 1,
-        substeps: int = 2,
-        heavy_tailed: bool = False,
+        self, model: BoundModel, stride: int = 1, substeps: int = 2, heavy_tailed: bool = False
     ) -> None:
-        self.heavy_tailed, self.influence = heavy_tailed, influence
-        nu = Parameter("1", start=8, minimum=2, role="background", vagueness=2)
-        own = self._own(model) | ({"error_nu": nu} if heavy_tailed else {})
-        super().__init__(model, influence, stride, substeps, own)
+        self.heavy_tailed = heavy_tailed
+        nu = Parameter("1", start=8, minimum=2, role="background", prior_width=2)
+        super().__init__(
+            model, stride, substeps, self._own(model) | ({"error_nu": nu} if heavy_tailed else {})
+        )
 
-    def _own(self, model: Model) -> dict[str, Parameter]:
+    def _own(self, model: BoundModel) -> dict[str, Parameter]:
         return {}
 
     @property
     def history(self) -> float:
         return 0.0
 
-    def _advance(self, p: Values, t: Array, state: State, gap: Array) -> State:
+    def advance(self, p: Values, t: Array, state: State, gap: Array) -> State:
         if self.linear:
-            return linear_step(self.model, p, jnp.zeros(()), jnp.zeros(len(state[0])), gap)(*state)
-        curved = len(state[0]) <= LARGEST_CURVED_STATE
-        return propagate(self.model, p, t, state, gap, self.substeps, curved)
+            return after(linear_step(self.model, p, jnp.zeros(()), jnp.zeros(len(state[0])), gap), state)
+        closure = second_order if len(state[0]) <= LARGEST_SECOND_ORDER_STATE else first_order
+        return propagate(self.model, p, t, state, gap, self.substeps, closure)
 
-    def state_at(self, p: Values, t: Array, values: Array) -> State:
-        """The state that shows these values, and its covariance from their noise."""
-        offset, slope = self.seen(p, t, jnp.zeros(len(values)))
-        inverse = 1 / slope if len(values) == 1 else jnp.linalg.inv(slope)
-        return jnp.sum(inverse * (values - offset), axis=1), times(inverse * self.noise(p), inverse.T)
-
-    def states(self, p: Values, rows: Rows) -> Array:
+    def visited_states(self, p: Values, rows: Rows) -> Array:
         whole = rows.present.all(axis=1)
         spaced = np.linspace(0, len(whole) - 1, 16).astype(int)
         some = jnp.where(whole[spaced], spaced, whole.argmax())
@@ -73,42 +62,32 @@ class Transition(Stochastic):
         """After the first row: errors and variances (N − 1, K), each given those before, and which count."""
         whole = rows.present.all(axis=1)
         counts = whole[1:] & whole[:-1]
-        # A pair that does not count is replaced by one that does, so that the model meets no state of ours.
-        stand_in = counts.argmax()
-        before, after, time = (
-            jnp.where(counts.reshape(-1, *[1] * (a.ndim - 1)), a, a[stand_in])
+        # Absent rows hold zeros, at which the model may not be finite. A real pair of rows takes their place.
+        real = counts.argmax()
+        earlier, later, time = (
+            jnp.where(counts.reshape(-1, *[1] * (a.ndim - 1)), a, a[real])
             for a in (rows.values[:-1], rows.values[1:], rows.time[:-1])
         )
-        even = len(rows.gaps) == 2
-        gaps = rows.gaps[1] if even else jnp.where(counts, rows.gaps[1:], rows.gaps[1 + stand_in])
+        gaps = None if rows.is_even else jnp.where(counts, rows.gaps[1:], rows.gaps[1 + real])
 
         def pair(row: tuple) -> tuple[Array, Array]:
-            t, before, after, gap = (*row[:3], gaps) if even else row
-            mean, covariance = self._advance(p, t, self.state_at(p, t, before), gap)
-            seen, slope = self.seen(p, t + gap, mean)
-            return _in_turn(after - seen, times(times(slope, covariance), slope.T) + jnp.diag(self.noise(p)))
+            t, earlier, later, gap = (*row[:3], rows.gaps[1]) if rows.is_even else row
+            mean, covariance = self.advance(p, t, self.state_at(p, t, earlier), gap)
+            seen, jacobian = self.seen(p, t + gap, mean)
+            covariance = matmul(matmul(jacobian, covariance), jacobian.T) + jnp.diag(self.noise(p))
+            return _conditioned_in_turn(self.difference(later, seen), covariance)
 
-        pairs = time, before, after, None if even else gaps
+        pairs = time, earlier, later, gaps
         by_row = self.integrates_by_row and not self.linear and jax.default_backend() == "cpu"
         return *(jax.lax.map(recomputed(pair), pairs) if by_row else jax.vmap(pair)(pairs)), counts[:, None]
 
-    def _scores(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:
-        """Normal scores, each value's cost, and whether it counts."""
+    def scored(self, p: Values, rows: Rows) -> tuple[Array, Array, Array]:
         error, variance, counts = self._innovations(p, rows)
         if not self.heavy_tailed:
-            return error / jnp.sqrt(variance), (error**2 / variance + log(variance) + LOG_TWO_PI) / 2, counts
+            return error / jnp.sqrt(variance), self.normal_cost(error, variance), counts
         variance *= 1 - 2 / p["error_nu"]
         score, cost = student(error / jnp.sqrt(variance), p["error_nu"])
         return score, cost + log(variance) / 2, counts
-
-    def nll(self, p: Values, rows: Rows, anchor: Any) -> Array:
-        _, cost, counts = self._scores(p, rows)
-        return jnp.sum(jnp.where(counts, cost, 0))
-
-    def whitened(self, p: Values, rows: Rows, anchor: Any) -> Array:
-        score, _, counts = self._scores(p, rows)
-        score = jnp.where(counts, score, np.nan)
-        return jnp.pad(score, ((len(rows.time) - len(score), 0), (0, 0)), constant_values=np.nan)
 
 
 class Euler(Transition):
@@ -120,26 +99,26 @@ class Euler(Transition):
 
     integrates_by_row = False
 
-    def _noisy(self, model: Model) -> Sequence[str]:
-        return self.influence.undriven(super()._noisy(model))
+    def _noisy(self, model: BoundModel) -> Sequence[str]:
+        return model.dependence.undriven(model.setting.observed)
 
-    def _own(self, model: Model) -> dict[str, Parameter]:
+    def _own(self, model: BoundModel) -> dict[str, Parameter]:
         return {
             f"error_scale_{name}": Parameter(name, minimum=0, role="background")
-            for name in model.setting.observed
-            if (seen := model.observable_for(name)) in self._noisy(model) and seen not in self.influence.noise
+            for name in self._noisy(model)
+            if model.dependence.noise(name) is None
         }
 
     def noise(self, p: Values) -> Array:
         errors = [jnp.square(p.get(f"error_scale_{name}", 0.0)) for name in self.observed]
         return super().noise(p) + jnp.stack(errors)
 
-    def _advance(self, p: Values, t: Array, state: State, gap: Array) -> State:
+    def advance(self, p: Values, t: Array, state: State, gap: Array) -> State:
         x = state[0]
-        return x + gap * self.model.rate(t, x, p), gap * spread(self.model, p, t, x)
+        return x + gap * self.model.drift(t, x, p), gap * self.model.noise_covariance(t, x, p)
 
 
-def _in_turn(error: Array, covariance: Array) -> tuple[Array, Array]:
+def _conditioned_in_turn(error: Array, covariance: Array) -> tuple[Array, Array]:
     """Each component's error and variance, given the components before it."""
     errors, variances = [], []
     while len(error):

@@ -1,1 +1,1 @@
-"""Reduced models: the protocol and the catalogue."""
+"""What a model is, and the models that ship with mdreduce."""

@@ -3,24 +3,27 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import FrozenInstanceError
 from importlib import import_module
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 
 from mdreduce.config.catalogue import BUILT_IN, own_model_file
 from mdreduce.config.fit import FitSettings
 from mdreduce.core.errors import InputError, suggest
-from mdreduce.models.protocol import Model, Parameter
+from mdreduce.models.adaptive import BuiltIn
+from mdreduce.models.bound import BoundModel, bind
+from mdreduce.models.protocol import Model
 from mdreduce.models.setting import Setting
 from mdreduce.models.user_code import run_user_file
+from mdreduce.models.vetting import NameClashError, bind_users_model
 
 
-def load_model(name: str, setting: Setting, root: str | Path = ".") -> Model:
+def load_model(name: str, setting: Setting, root: str | Path = ".") -> BoundModel:
     file = own_model_file(name)
     if file is None:
-        model = _built_in_class(name)(setting)
+        model = bind(_built_in_class(name), setting)
     else:
         path = Path(root) / file
         if not path.is_file():
@@ -28,8 +31,7 @@ def load_model(name: str, setting: Setting, root: str | Path = ".") -> Model:
                 f"model: there is no file {file}. Put it beside the config, or correct the name."
             )
         with _blamed_on(path, file):
-            model = _own_class(Path(root), file, name.rpartition(":")[2])(setting)
-            _try_out(model)
+            model = bind_users_model(_own_class(Path(root), file, name.rpartition(":")[2]), setting)
     _check_variables(model, name)
     return model
 
@@ -42,7 +44,7 @@ def check_options(settings: FitSettings) -> None:
     schema.parse({key: value for key, value in given.items() if key in schema.model_fields}, "options")
 
 
-def _built_in_class(name: str) -> type[Model]:
+def _built_in_class(name: str) -> type[BuiltIn]:
     module, class_name = BUILT_IN[name].split(":")
     return getattr(import_module(f"mdreduce.models.{module}"), class_name)
 
@@ -61,38 +63,14 @@ def _own_class(root: Path, file: str, class_name: str) -> type[Model]:
     return models[class_name]
 
 
-def _try_out(model: Model) -> None:
-    """Trace each method once, so that a mistake shows here and not in the middle of a fit."""
-    for name, spec in {**model.parameters, **model.derived}.items():
-        if not isinstance(spec, Parameter):
-            raise TypeError(f"parameter {name!r} must be a mdreduce.Parameter")
-        if spec.start is not None and spec.minimum is not None and spec.start <= spec.minimum:
-            raise ValueError(f"the start of {name!r} must be above its minimum")
-        model.unit_of(spec)
-
-    def trace(p: dict) -> None:
-        t, x = jnp.ones(()), model.state(p)
-        if (size := jnp.size(jnp.asarray(model.drift(t, x, p)))) != x.size:
-            raise ValueError(f"drift gives {size} numbers for a state of {x.size}")
-        model.measure(t, x, p, model.observables)
-        model.noise(p)
-        if not model.solves_numerically:
-            model.solve(jnp.asarray(model.setting.runs[0].time), p)
-        diffusion = model.diffusion(t, x, p)
-        if diffusion is not None and (jnp.ndim(diffusion) != 2 or len(diffusion) != x.size):
-            raise ValueError(f"diffusion must be an array of shape ({x.size}, k), not {jnp.shape(diffusion)}")
-        if set(model.derive(p)) != set(model.derived):
-            raise ValueError("derive must give exactly the names that `derived` declares")
-
-    jax.eval_shape(trace, dict.fromkeys(model.parameters, 1.0))
-
-
 @contextmanager
 def _blamed_on(path: Path, file: str) -> Iterator[None]:
     try:
         yield
     except InputError:
         raise
+    except NameClashError as error:
+        raise InputError(f"{file}: {error}. Give your own helper another name.") from None
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path.absolute()]
@@ -102,13 +80,15 @@ def _blamed_on(path: Path, file: str) -> Iterator[None]:
         remedy = "Correct the model."
         if isinstance(error, jax.errors.JAXTypeError):
             remedy = "Use jax.numpy in place of numpy or math, and jnp.where in place of if."
+        elif isinstance(error, FrozenInstanceError):
+            remedy = "Use a local variable, or set it in __init__(self)."
         elif isinstance(error, KeyError):
             remedy = "Declare that name under `parameters`, or correct it."
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}"
         raise InputError(f"{file}{f', line {line}' if line else ''}: {cause}. {remedy}") from None
 
 
-def _check_variables(model: Model, name: str) -> None:
+def _check_variables(model: BoundModel, name: str) -> None:
     setting = model.setting
     for key, variables in (("observe", setting.observed), ("validate", setting.validated)):
         for variable in variables:

@@ -12,7 +12,7 @@ from mdreduce.numerics.threads import compile_ahead, in_parallel
 
 WIDEST_BATCH, NARROW_BATCH = 8, 4
 MOST_ROWS_IN_A_BATCH = 2**17
-MOST_BRIEF_ROWS = 2_000_000
+MOST_QUICK_ROWS = 2_000_000
 
 # More calls at once than this could hang XLA's pool.
 _CORES = Semaphore(THREADS)
@@ -26,13 +26,25 @@ class Batched:
     """`function(stored[index[i]], *arguments[i])` for every i, in batches of one fixed size."""
 
     def __init__(
-        self, function: Callable[..., Any], runs: int, rows: int, calls: int = 1, in_lanes: bool = True
+        self,
+        function: Callable[..., Any],
+        runs: int,
+        rows: int,
+        calls: int = 1,
+        vectorised: bool = True,
+        networks: bool = False,
+        example: tuple = (),
     ) -> None:
-        """`calls` is about how often each run will be evaluated. See `Likelihood.in_lanes`."""
-        widest = max(1, min(WIDEST_BATCH if in_lanes else NARROW_BATCH, MOST_ROWS_IN_A_BATCH // rows))
+        """`calls` is about how often each run will be evaluated.
+
+        If the runs of a batch are not `vectorised` but computed in turn, padding a wide batch is wasted work.
+        With an `example` of the arguments, the function is compiled on a spare core before it is needed.
+        """
+        widest = max(1, min(WIDEST_BATCH if vectorised else NARROW_BATCH, MOST_ROWS_IN_A_BATCH // rows))
         self.size = min(widest, runs)
-        self.function = compiled(jax.vmap(function), brief=runs * rows * calls < MOST_BRIEF_ROWS)
+        self.function = compiled(jax.vmap(function), runs * rows * calls < MOST_QUICK_ROWS, networks)
         self._is_compiled = False
+        self.example_result = self.prepare(*example) if example else None
 
     def prepare(self, stored: Any, *arguments: Any) -> Any:
         """Start compiling for calls with arrays like these. Returns zeros like one run's result."""
@@ -49,7 +61,7 @@ class Batched:
                 return jax.device_get(self.function(take(stored, chosen), *take(arguments, items)))
 
         starts = range(0, len(index), self.size)
-        # Alone at first, so that no core only waits for the compiler.
+        # The first batch compiles the function. Other threads would only wait for that.
         batches = [] if self._is_compiled else [one_batch(0)]
         self._is_compiled = True
         batches += in_parallel(one_batch, starts[len(batches) :])

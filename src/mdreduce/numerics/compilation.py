@@ -1,13 +1,12 @@
 """How JAX is set up: double precision, and a CPU compiler tuned for long loops over small arrays.
 
-Import this before JAX computes anything, since XLA reads its flags once.
+Import this before JAX computes anything, since XLA reads its environment once. The tuning only affects speed,
+so an option that the installed XLA lacks is left out.
 """
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import wraps
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
 from threading import RLock
 from typing import Any
 
@@ -17,60 +16,77 @@ from jax.custom_batching import custom_vmap
 
 # Loops up to this long are unrolled. Longer ones, such as over a batch of 8, are left to be vectorised.
 LONGEST_UNROLLED_LOOP = 7
-# XLA interprets a loop one operation at a time unless the loop is "small". With this threshold every loop
-# that calls no library becomes one native function. Neither setting can be given per function.
-_BACKEND = f"xla_cpu_small_while_loop_byte_threshold={10**9},-unroll-full-max-count={LONGEST_UNROLLED_LOOP}"
-if "xla_backend_extra_options" not in os.environ.get("XLA_FLAGS", ""):
-    os.environ["XLA_FLAGS"] = (
-        f"--xla_backend_extra_options={_BACKEND} {os.environ.get('XLA_FLAGS', '')}".strip()
-    )
-
-# A batched LAPACK call waits on XLA's pool from inside it. With as many such calls under way as the pool has
-# threads, they would wait for ever, so the pool gets one more than we use.
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 THREADS = int(os.environ.get("PJRT_NPROC", 0)) or _CORES or 1
-if THREADS > 1:
-    os.environ["PJRT_NPROC"] = str(THREADS + 1)
-
-jax.config.update("jax_enable_x64", True)
 
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
-    # Handing sums to the YNNPACK library would keep the loops around them from being native.
+    # Handing sums to the YNNPACK library would keep the loops around them from being native code.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 # About half the time to compile, and up to twice the time to run.
-_BRIEF_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
-_FURTHER_OPTIONS: ContextVar[dict[str, str]] = ContextVar("further_options")
-# A user's model may keep what it is given on `self`, so only one thread runs it at a time.
+_QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+# A native loop multiplies large matrices slowly, so loops over networks stay interpreted.
+_NETWORK_OPTIONS = {"xla_disable_hlo_passes": "small-while-loop-hoisting"}
+# A user's model need not be safe to run in two threads at once.
 _TRACING = RLock()
 
 
-@contextmanager
-def matrix_products() -> Iterator[None]:
-    """What is `compiled` within keeps its loops interpreted: a native loop multiplies matrices slowly."""
-    token = _FURTHER_OPTIONS.set({"xla_disable_hlo_passes": "small-while-loop-hoisting"})
+def _start_xla() -> None:
+    """Show XLA the settings that it takes from the environment only, then put the environment back."""
+    # XLA interprets a loop one operation at a time unless the loop is "small". With this threshold, every
+    # loop that calls no library becomes one native function.
+    backend = (
+        f"xla_cpu_small_while_loop_byte_threshold={10**9},-unroll-full-max-count={LONGEST_UNROLLED_LOOP}"
+    )
+    before = {name: os.environ.get(name) for name in ("XLA_FLAGS", "PJRT_NPROC")}
+    if "xla_backend_extra_options" not in (flags := before["XLA_FLAGS"] or ""):
+        os.environ["XLA_FLAGS"] = f"--xla_backend_extra_options={backend} {flags}".strip()
+    # A batched LAPACK call waits on XLA's thread pool from inside it. One spare thread prevents a deadlock.
+    if THREADS > 1:
+        os.environ["PJRT_NPROC"] = str(THREADS + 1)
     try:
-        yield
+        _accepts()
     finally:
-        _FURTHER_OPTIONS.reset(token)
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
-def compiled(function: Callable[..., Any], brief: bool = False, **jit_options: Any) -> jax.stages.Wrapped:
+@cache
+def _accepts(*options: tuple[str, Any]) -> bool:
+    try:
+        jax.jit(lambda: None).lower().compile(dict(options))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def supported(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the compiler's options that this version of XLA knows."""
+    return {name: value for name, value in options.items() if _accepts((name, value))}
+
+
+jax.config.update("jax_enable_x64", True)
+_start_xla()
+
+
+def compiled(
+    function: Callable[..., Any], quick: bool = False, networks: bool = False, **jit_options: Any
+) -> jax.stages.Wrapped:
     """`jax.jit` with tuned CPU options. For the outermost function only: JAX refuses to nest options.
 
-    A function is `brief` if it will spend less time running than being compiled.
+    A `quick` function spends less time running than being compiled. Set `networks` if it evaluates any.
     """
-    options = _CPU_OPTIONS | (_BRIEF_OPTIONS if brief else {}) | _FURTHER_OPTIONS.get({})
+    options = _CPU_OPTIONS | (_QUICK_OPTIONS if quick else {}) | (_NETWORK_OPTIONS if networks else {})
 
     @wraps(function)
     def traced_alone(*arguments: Any, **keys: Any) -> Any:
         with _TRACING:
             return function(*arguments, **keys)
 
-    return jax.jit(
-        traced_alone, compiler_options=options if jax.default_backend() == "cpu" else None, **jit_options
-    )
+    on_cpu = jax.default_backend() == "cpu"
+    return jax.jit(traced_alone, compiler_options=supported(options) if on_cpu else None, **jit_options)
 
 
 def recomputed(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -45,7 +45,7 @@ def check(layout: Layout, ensembles: dict[str, Any], fits: dict[str, Any], style
     for name, entry in fits.items():
         traces = {ensemble: samples[ensemble] for ensemble in entry["ensembles"]}
         with _naming_key(f"fits.{name}"):
-            from mdreduce.api import check_fit
+            from mdreduce.api.fitting import check_fit
             from mdreduce.models.load import check_options
 
             check_options(FitSettings.parse(entry["settings"]))
@@ -90,7 +90,7 @@ def fit(
 ) -> None:
     import jax
 
-    from mdreduce import api
+    from mdreduce.api import fitting
     from mdreduce.workflow.dependencies import listing_dependencies
 
     if gpu and jax.default_backend() == "cpu":
@@ -101,7 +101,7 @@ def fit(
     model_file = own_model_file(settings["model"])
     listing = Path(layout.state("fit", "dependencies").format(fit=fit))
     with listing_dependencies(listing, dependencies, Path(model_file)) if model_file else nullcontext():
-        result = api.fit(traces, screening=verdicts, seed=seed, **settings)
+        result = fitting.fit(traces, screening=verdicts, seed=seed, **settings)
     result.save(layout.fit.format(fit=fit))
     log.info("%s: %r", fit, result)
 

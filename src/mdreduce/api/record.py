@@ -1,0 +1,140 @@
+"""Build the record of a fit."""
+
+import math
+import platform
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from mdreduce.checks.held import held_parameters
+from mdreduce.checks.verdict import judge
+from mdreduce.config.catalogue import own_model_file
+from mdreduce.config.fit import FitSettings
+from mdreduce.core.findings import Finding
+from mdreduce.core.results import Description, Fit, Metrics
+from mdreduce.inference.plan import Estimate, Plan, Summary
+from mdreduce.inference.selection import Selection
+from mdreduce.prediction.validate import Validation
+
+LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
+
+
+class Origin(NamedTuple):
+    """What went into a fit."""
+
+    description: Description
+    root: Path
+
+    @classmethod
+    def of(
+        cls,
+        settings: FitSettings,
+        seed: int,
+        ensembles: Mapping[str, xr.Dataset],
+        selection: Selection,
+        root: Path,
+    ) -> "Origin":
+        setting = selection.setting
+        description: Description = {
+            "model": settings.model,
+            "ensembles": list(ensembles),
+            "observed": settings.observe,
+            "validated": settings.validated,
+            "runs": [run.name for run in setting.runs],
+            "holdout": [run.name for run in selection.held_out],
+            "units": dict(setting.units),
+            "periods": {name: list(period) for name, period in setting.periods.items()},
+            "kT_measured": all(np.isfinite(run.kT) for run in setting.runs),
+            "unit_style": next(iter(ensembles.values())).attrs.get("unit_style", ""),
+            "inputs": {name: _inputs(traces) for name, traces in ensembles.items()},
+            "config": {"seed": seed, **settings.model_dump(mode="json", exclude_none=True)},
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+        }
+        if file := own_model_file(settings.model):
+            description["model_source"] = (root / file).read_text(encoding="utf-8", errors="replace")
+        return cls(description, root.resolve())
+
+
+def build_fit(
+    origin: Origin,
+    plan: Plan,
+    found: Estimate,
+    summary: Summary,
+    validation: Validation,
+    findings: Sequence[Finding],
+) -> Fit:
+    likelihood, model, table = found.likelihood, found.likelihood.model, summary.parameters
+    verdict = judge(findings, model, table["parameter"].tolist(), summary.headline)
+    blank = table[verdict.is_blank(table["parameter"])]
+    metrics: Metrics = {
+        "problems": verdict.problems,
+        "withheld": verdict.withheld,
+        "warnings": verdict.warnings,
+        **summary.metrics,
+        **validation.metrics,
+        "stopped_at": dict(zip(blank["parameter"], blank["estimate"], strict=True)),
+    }
+    if unscreened := metrics.pop("unscreened", {}):
+        metrics["unscreened"] = {
+            name: each for name, each in unscreened.items() if name not in metrics["stopped_at"]
+        }
+    description: Description = {
+        **origin.description,
+        "summary": " ".join((type(model.equations).__doc__ or "").split("\n\n")[0].split()),
+        "convention": model.equations.convention,
+        "options": dict(model.setting.options),
+        "headline": list(summary.headline),
+        "fitted": [] if model.has_networks else list(likelihood.free),
+        "held": held_parameters(likelihood),
+        "likelihood": plan.choices.likelihood,
+        "errors": plan.choices.errors,
+        "kernel": list(plan.choices.kernel),
+        "stride": int(plan.choices.stride),
+        "method": summary.method,
+        "pooling": summary.pooling,
+        "methods": f"{plan.methods} {summary.methods}",
+        "notes": validation.notes,
+        "priors": dict(summary.priors),
+    }
+    observed = {f"{name}_md": name for name in model.setting.observed}
+    return Fit(
+        verdict.blanked(table),
+        verdict.blanked(summary.runs),
+        _as_json(metrics),
+        description,
+        validation.prediction,
+        {
+            **summary.groups,
+            **validation.groups,
+            "observed_data": validation.prediction[list(observed)].rename(observed),
+        },
+        {
+            **validation.curves,
+            **plan.curves,
+            **summary.curves,
+            **model.hooks.figure_curves(model, found.values),
+        },
+        (origin.root,),
+    )
+
+
+def _inputs(traces: xr.Dataset) -> dict[str, dict[str, str]]:
+    records = {key: traces[key].to_numpy() for key in ("files", "sha256") if key in traces.coords}
+    runs = traces["run"].to_numpy()
+    return {
+        str(run): {key: str(column[index]) for key, column in records.items()}
+        for index, run in enumerate(runs)
+    }
+
+
+def _as_json(value: Any) -> Any:
+    """As strict JSON, which has no NaN."""
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None
+    return value

@@ -1,0 +1,1 @@
+"""Whether a fit, and each quantity that it reports, is a result."""

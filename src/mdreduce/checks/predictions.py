@@ -1,0 +1,67 @@
+"""What a fit's predictions and residuals show to be wrong with it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mdreduce.core.findings import Finding
+from mdreduce.core.series import correlated_rows
+from mdreduce.core.whiteness import memory
+from mdreduce.inference.plan import Estimate
+from mdreduce.prediction.validate import Validation
+
+LEAST_COVERAGE = 0.85
+MOST_CORRELATED_ROWS = 3
+LEAST_R2 = 0.5
+
+
+def check_predictions(found: Estimate, validation: Validation) -> list[Finding]:
+    return [*_networks(found, validation), *_bands(validation), *_residuals(found, validation)]
+
+
+def _networks(found: Estimate, validation: Validation) -> Iterator[Finding]:
+    """Networks have no intervals, so their predictions are all that they claim."""
+    if not found.likelihood.model.has_networks:
+        return
+    if not all(np.isfinite(run.mean).all() for each in validation.predicted.values() for run in each):
+        yield Finding(
+            "The learned dynamics run off to infinity from the start of some runs. Lower "
+            "options.learning_rate, or give more data.",
+            fatal=True,
+        )
+    if (
+        not found.likelihood.stochastic
+        and (r2 := min(r2 or 0 for r2 in validation.left_out_r2.values())) < LEAST_R2
+    ):
+        yield Finding(
+            f"Runs that the networks did not see are predicted poorly (R² = {r2:.2f}). Give more runs, "
+            "raise options.steps, or observe every variable that the dynamics depend on."
+        )
+
+
+def _bands(validation: Validation) -> Iterator[Finding]:
+    for name, inside in validation.metrics["band_coverage"].items():
+        if inside is not None and inside < LEAST_COVERAGE:
+            yield Finding(
+                f"The 95% band of {name} holds only {inside:.0%} of the MD. Check the constants and the "
+                "model."
+            )
+
+
+def _residuals(found: Estimate, validation: Validation) -> Iterator[Finding]:
+    for name, whitened in validation.whitened.items():
+        if found.likelihood.stochastic:
+            if (strongest := memory(whitened)) is not None:
+                yield Finding(
+                    f"The data have memory that the model lacks: its innovations in {name} are not white "
+                    f"(their correlation reaches {strongest:.2f}). Compare a model with memory, such as gle "
+                    "or markov."
+                )
+        elif (
+            not found.rests_on_replicas
+            and (rows := np.median([*map(correlated_rows, whitened)])) > MOST_CORRELATED_ROWS
+        ):
+            yield Finding(
+                f"The residuals of {name} are more correlated than the error model allows, so the intervals "
+                f"are at least {np.sqrt(rows):.1f} times too narrow. Use errors: auto, or pool replicas."
+            )

@@ -1,0 +1,44 @@
+"""Turn findings into a verdict on the whole fit, and on each quantity."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mdreduce.core.findings import Finding
+from mdreduce.core.results import INTERVAL
+from mdreduce.models.bound import BoundModel
+
+
+class Verdict(NamedTuple):
+    problems: list[str]
+    """Why the whole fit is no result."""
+    warnings: list[str]
+    """The problems, then the milder findings."""
+    withheld: dict[str, str]
+    """Why each of these quantities is no result, in a fit that otherwise is one."""
+
+    def is_blank(self, names: pd.Series) -> np.ndarray:
+        return (names.isin(list(self.withheld)) | bool(self.problems)).to_numpy(bool)
+
+    def blanked(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With no numbers for what is no result."""
+        blank = self.is_blank(table["parameter"])
+        return table.assign(**{column: table[column].mask(blank) for column in INTERVAL})
+
+
+def judge(
+    findings: Sequence[Finding], model: BoundModel, reported: Sequence[str], headline: Sequence[str]
+) -> Verdict:
+    """What is derived from a withheld quantity is withheld too. The whole fit is no result if a finding is
+    fatal, or if most of its headline is withheld."""
+    withheld: dict[str, str] = {}
+    for finding in findings:
+        lost = model.dependence.with_derived(finding.withholds) if finding.withholds else []
+        withheld = {name: finding.text for name in reported if name.partition("[")[0] in lost} | withheld
+    causes = [withheld[name] for name in headline if name in withheld]
+    problems = [finding.text for finding in findings if finding.fatal]
+    problems = list(dict.fromkeys(problems + (causes if 2 * len(causes) > len(headline) else [])))
+    warnings = list(dict.fromkeys([*problems, *(finding.text for finding in findings)]))
+    return Verdict(problems, warnings, {} if problems else withheld)

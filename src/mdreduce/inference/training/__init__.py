@@ -1,0 +1,1 @@
+"""Estimate the weights of networks, by stochastic gradient descent on minibatches."""

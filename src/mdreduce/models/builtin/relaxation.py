@@ -1,0 +1,115 @@
+"""Sums of exponentials."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Annotated, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from pydantic import Field
+
+from mdreduce.config.section import Section
+from mdreduce.models.adaptive import BuiltIn
+from mdreduce.models.bound import BoundModel
+from mdreduce.models.builtin.epoch import epoch_note, find_epoch, since
+from mdreduce.models.parameters import Parameter, Values
+from mdreduce.models.setting import Setting, Trace
+
+MOST_ROWS_TO_GUESS_FROM = 1000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Relaxation(BuiltIn):
+    """A sum of exponential decays, floor + Σ amplitude_i·exp(−rate_i·t), with the rates ascending.
+
+    The stretched form raises each rate_i·t to the power `stretch`.
+    """
+
+    class Options(Section):
+        terms: Annotated[int, Field(ge=1, le=6)] = 1
+        stretched: bool = False
+
+    options: Options
+
+    @classmethod
+    def for_data(cls, setting: Setting) -> Self:
+        options, epoch = cls.Options.parse(setting.options, "options"), 0.0
+        given = any(name.startswith("amplitude") for name in (*setting.constants, *setting.start))
+        # A stretched decay has a different shape from each origin, and a given amplitude is one at zero.
+        if not (options.stretched or given):
+            variable = setting.observed[0]
+            epoch = find_epoch(setting, lambda run: _guesses(*run.series(variable), options, {})[0]["rate_1"])
+        power = "−(rate·t)^stretch" if options.stretched else "−rate·t"
+        return cls(
+            parameters={
+                "rate": Parameter("1/time", minimum=0, shape=options.terms),
+                **({"stretch": Parameter("1", start=1, minimum=0)} if options.stretched else {}),
+                "amplitude": Parameter("value", role="initial", shape=options.terms),
+                "floor": Parameter("value", role="background"),
+            },
+            convention=f"Each term falls as exp({power}), and the rates ascend.{epoch_note(epoch)}",
+            independent_blocks=options.terms,
+            starting_time=epoch,
+            options=options,
+        )
+
+    def _exponents(self, t: Array, p: Values) -> Array:
+        scaled = p["rate"] * t[..., None]
+        if not self.options.stretched:
+            return scaled
+        return jnp.where(scaled == 0, 0, jnp.where(scaled == 0, 1, scaled) ** p["stretch"])
+
+    def initial(self, p: Values) -> Array:
+        return p["amplitude"]
+
+    def drift(self, t: Array, x: Array, p: Values) -> Array:
+        if self.options.stretched:
+            return -p["stretch"] * self._exponents(jnp.asarray(t), p) / t * x
+        return -p["rate"] * x
+
+    def solve(self, time: Array, p: Values) -> Array:
+        return p["amplitude"] * jnp.exp(-self._exponents(time, p))
+
+    def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
+        return {"value": p["floor"] + jnp.sum(x)}
+
+    def starting_values(self, bound: BoundModel, run: Trace) -> Sequence[Values]:
+        time, values = since(self.starting_time, run).series("value")
+        return _guesses(time, values, self.options, bound.given_start | bound.constants)
+
+
+def _guesses(
+    time: np.ndarray, values: np.ndarray, options: Relaxation.Options, held: dict[str, float]
+) -> list[dict[str, float]]:
+    """By variable projection: the best rates of a coarse grid, refined with the amplitudes solved for."""
+    from scipy.optimize import least_squares
+
+    # Dense at the start, where the fast terms are.
+    rows = np.unique((np.linspace(0, 1, MOST_ROWS_TO_GUESS_FROM) ** 2 * (len(time) - 1)).round().astype(int))
+    time, target = time[rows], values[rows] - held.get("floor", 0.0)
+    rates, amplitudes = ([f"{name}_{i + 1}" for i in range(options.terms)] for name in ("rate", "amplitude"))
+    free = [name for name in rates if name not in held]
+    shaped = options.stretched and "stretch" not in held
+
+    def solved(logs: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
+        numbers = np.exp(np.clip(logs, -20, 20))
+        guess = held | dict(zip(free, np.sort(numbers[: len(free)]) / time[-1], strict=True))
+        guess |= {"stretch": min(numbers[-1], 5.0)} if shaped else {}
+        basis = np.exp(-(np.outer(time, [guess[name] for name in rates]) ** guess.get("stretch", 1)))
+        basis = basis if "floor" in held else np.c_[basis, np.ones_like(time)]
+        weights = np.linalg.lstsq(basis, target, rcond=1e-9)[0]
+        guess |= dict(zip([*amplitudes, "floor"], weights, strict=False))
+        return guess, (target - basis @ weights) / (values.std() or 1)
+
+    grid = np.linspace(np.log(0.3), np.log(time[-1] / np.diff(time).min()), 6 + len(free))
+    starts = [np.array([*logs, 0.0] if shaped else logs) for logs in combinations(grid, len(free))]
+    best = min(starts, key=lambda logs: np.sum(solved(logs)[1] ** 2))
+    if not len(best):
+        return [solved(best)[0]]
+    refined = least_squares(
+        lambda logs: solved(logs)[1], best, xtol=1e-10, ftol=1e-10, gtol=None, max_nfev=200
+    )
+    return [solved(refined.x)[0], solved(best)[0]]

@@ -1,0 +1,1 @@
+"""Models that conserve an energy and produce an entropy by construction (GENERIC)."""

@@ -1,0 +1,1 @@
+"""The built-in models whose drift and diffusion are networks."""

@@ -1,1 +1,0 @@
-"""Draw runs from a model or a fit."""

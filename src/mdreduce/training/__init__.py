@@ -1,1 +1,0 @@
-"""Train the networks of a neural model."""

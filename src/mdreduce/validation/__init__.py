@@ -1,1 +1,0 @@
-"""Predict runs from a fit, and score the predictions."""
