@@ -158,15 +158,20 @@ class Columns:
             listed = (one.data.attrs.get(f"{flag}_variables", "").split() for one in self.sources)
             return bool(source.columns[name].attrs.get(flag)) or any(name in names for names in listed)
 
+        # An energy is compared with kT, so it must be a total. Others keep the values that the user saw.
+        if use.quantity != "energy":
+            if says("per_atom") or says("maybe_per_atom"):
+                warnings.warn(
+                    f"{key}: {name!r} {'is' if says('per_atom') else 'may be'} per atom, and is taken as "
+                    "printed. Give `per_atom: true` for the total, or `per_atom: false`.",
+                    stacklevel=1,
+                )
+            return False
         if says("maybe_per_atom"):
-            doubt = (
+            raise SettingError(
                 f"{key}: LAMMPS normalises this run's output, and the log does not show whether {name!r} is "
                 "divided by the number of atoms. Give `per_atom: true` or `per_atom: false`."
             )
-            # An energy is compared with kT, so its scale decides the fit.
-            if use.quantity == "energy":
-                raise SettingError(doubt)
-            warnings.warn(f"{doubt} It is taken as printed.", stacklevel=1)
         return says("per_atom")
 
     def atoms(self, *first: RunFile) -> int:
