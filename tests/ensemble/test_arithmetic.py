@@ -56,10 +56,17 @@ def test_columns_of_two_files_meet_at_shared_steps_as_totals(tmp_path):
     ave_time(tmp_path / "ave", [20, 25, 40], [1, 2, 3])
     for keys, expected in (({}, [299, 297]), ({"per_atom": False}, [2, 0]), ({"per_atom": True}, [200, 0])):
         traces = load_ensemble(
-            ["log", "ave"], {"q": {"expression": "KinEng - v_probe", **keys}}, root=tmp_path
+            ["log", "ave"], {"energy": {"expression": "KinEng - v_probe", **keys}}, root=tmp_path
         )
-        assert_allclose(traces.q[0].dropna("time"), expected)
-        assert_allclose(traces.q[0].dropna("time").time, [0.2, 0.4])
+        assert_allclose(traces.energy[0].dropna("time"), expected)
+        assert_allclose(traces.energy[0].dropna("time").time, [0.2, 0.4])
+
+
+def test_a_per_atom_column_that_is_no_energy_stays_as_printed(tmp_path):
+    lammps_log(tmp_path / "log", lammps_block([0, 10]))
+    with pytest.warns(UserWarning, match="is per atom, and is taken as printed"):
+        traces = load_ensemble("log", {"y": "KinEng", "energy": "KinEng"}, root=tmp_path)
+    assert_allclose(traces.energy, 100 * traces.y)
 
 
 def test_each_atom_of_a_dump(tmp_path):

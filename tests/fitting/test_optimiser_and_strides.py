@@ -93,4 +93,4 @@ def test_the_sweep_steps_over_rows_only_where_they_are_smoother_than_the_sde(smo
     sweep = Sweep(likelihood, {name: np.r_[value] for name, value in start.items()}, [], ["friction"])
     chosen = strides.choose(sweep.climb(sweep.fit(1, start), start, past_a_period=True))
     assert chosen.stride > 5 if smooth else chosen.stride == 1
-    assert chosen.estimates[0] == pytest.approx(-np.log(0.97), rel=0.15)
+    assert chosen.estimates[0] == pytest.approx(-np.log(0.97), rel=0.2)

@@ -222,7 +222,7 @@ def test_odd_names_another_folder_and_a_model_with_helpers(tmp_path):
     code = {
         "mine.py": "from helper import Mine",
         "helper.py": "from lab.base import Base\nopen('table.txt').close()\nclass Mine(Base): pass",
-        "lab/base.py": "from mdreduce.models.relaxation import Relaxation as Base",
+        "lab/base.py": "from mdreduce.models.builtin.relaxation import Relaxation as Base",
         "table.txt": "1",
     }
     for name, text in code.items():

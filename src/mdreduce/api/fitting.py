@@ -1,5 +1,6 @@
 """One fit, from traces to a finished result. Every model takes these steps."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -56,7 +57,8 @@ def fit(
     origin = Origin.of(settings, seed, ensembles, selection, Path(root))
     runs = [*model.setting.runs, *selection.held_out]
     predictor = cache(lambda likelihood: Predictor(likelihood, runs, seed))
-    with progress_bar("Fitting", total=3) as bar:
+    # Libraries that are imported on the way add warning filters, which must not outlast the fit.
+    with warnings.catch_warnings(), progress_bar("Fitting", total=3) as bar:
         plan = plan_fit(model, settings, seed)
         bar.update()
         if not model.has_networks:

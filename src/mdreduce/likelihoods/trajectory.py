@@ -58,9 +58,9 @@ class LeastSquares(Trajectory):
         residual, setting = self.residual(p, rows), self.model.setting
         # Counting whole turns leaves one optimum for a rate of turning, where there would be many.
         for k in np.flatnonzero(lengths := setting.period_lengths(self.observed)):
-            residual = residual.at[:, k].set(
-                jnp.unwrap(residual[:, k], period=lengths[k]) * rows.present[:, k]
-            )
+            present, turned = rows.present[:, k], jnp.unwrap(residual[:, k], period=lengths[k])
+            whole_turns = lengths[k] * jnp.round(jnp.mean(turned, where=present) / lengths[k])
+            residual = residual.at[:, k].set(jnp.where(present, turned - whole_turns, 0))
         counts, sizes = rows.present.sum(axis=0), np.array([setting.sizes[name] for name in self.observed])
         squares = jnp.sum((residual / sizes) ** 2, axis=0)
         return jnp.sum(counts * jnp.log(squares / jnp.maximum(counts, 1) + LEAST_SCALE**2)) / 2
