@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,16 +10,16 @@ from typing import Any, TypeAlias
 import pandas as pd
 import xarray as xr
 
-from mdreduce.api.record import Origin, build_fit
-from mdreduce.checks.held import check_held
-from mdreduce.checks.predictions import check_predictions
+from mdreduce.api.record import Attempt, Origin, build_fit
+from mdreduce.checks.battery import run_checks
+from mdreduce.checks.outcome import Outcome
 from mdreduce.config.fit import FitSettings
 from mdreduce.core.errors import InputError
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Finding, Repair
 from mdreduce.core.progress import progress_bar
 from mdreduce.core.results import Fit
 from mdreduce.inference.planning import check_settings, plan_fit
-from mdreduce.inference.selection import select
+from mdreduce.inference.selection import Selection, select
 from mdreduce.models.load import load_model
 from mdreduce.numerics.threads import ahead_of_need, side_by_side
 from mdreduce.prediction.predictor import Predictor
@@ -28,6 +29,8 @@ from mdreduce.screening.verdicts import screen
 
 Ensembles = xr.Dataset | Sequence[xr.Dataset] | Mapping[str, xr.Dataset]
 Verdicts: TypeAlias = pd.DataFrame | Sequence[pd.DataFrame] | Mapping[str, pd.DataFrame]
+
+MOST_REPAIRS = 2
 
 
 def fit(
@@ -53,12 +56,22 @@ def fit(
     verdicts, copies = drop_copies_between(ensembles, verdicts, settings.observe)
     selection = select(ensembles, verdicts, settings)
     settings.check_runs(len(selection.setting.runs))
-    model = load_model(settings.model, selection.setting, root)
     origin = Origin.of(settings, seed, ensembles, selection, Path(root))
+    # Libraries that are imported on the way add warning filters, which must not outlast the fit.
+    with warnings.catch_warnings():
+        attempt, repairs = _attempt(settings, selection, root, seed), []
+        while len(repairs) < MOST_REPAIRS and (repair := _next_repair(attempt, origin.settings, repairs)):
+            options = {**settings.options, **repair.keys.get("options", {})}
+            settings = settings.model_copy(update={**repair.keys, "options": options})
+            attempt, repairs = _attempt(settings, selection, root, seed), [*repairs, repair]
+    return build_fit(origin, attempt, repairs, [*selection.findings, *map(Finding, copies)])
+
+
+def _attempt(settings: FitSettings, selection: Selection, root: str | Path, seed: int) -> Attempt:
+    model = load_model(settings.model, replace(selection.setting, options=settings.options), root)
     runs = [*model.setting.runs, *selection.held_out]
     predictor = cache(lambda likelihood: Predictor(likelihood, runs, seed))
-    # Libraries that are imported on the way add warning filters, which must not outlast the fit.
-    with warnings.catch_warnings(), progress_bar("Fitting", total=3) as bar:
+    with progress_bar("Fitting", total=3) as bar:
         plan = plan_fit(model, settings, seed)
         bar.update()
         if not model.has_networks:
@@ -71,16 +84,20 @@ def fit(
             lambda: validate(found, predictor(found.likelihood), selection.held_out),
             lambda: found.summary(selection.unscreened),
         )
+        outcome = Outcome(settings, seed, plan, found, summary, validation, predictor(found.likelihood))
+        evidence = [*plan.findings, *summary.findings, *run_checks(outcome)]
         bar.update()
-    findings = [
-        *plan.findings,
-        *summary.findings,
-        *check_held(found.likelihood),
-        *check_predictions(found, validation),
-        *selection.findings,
-        *map(Finding, copies),
-    ]
-    return build_fit(origin, plan, found, summary, validation, findings)
+    return Attempt(outcome, evidence)
+
+
+def _next_repair(attempt: Attempt, given: FitSettings, made: Sequence[Repair]) -> Repair | None:
+    """The first that is new, and overrides nothing that the user asked for."""
+    for repair in (each.repair for each in attempt.evidence if isinstance(each, Finding) and each.repair):
+        asked = {key for key in repair.keys if getattr(given, key) != FitSettings.model_fields[key].default}
+        asked = asked - {"options"} | set(repair.keys.get("options", {})) & set(given.options)
+        if not asked and repair.keys not in [each.keys for each in made]:
+            return repair
+    return None
 
 
 def check_fit(traces: Ensembles, root: str | Path = ".", **keys: Any) -> None:

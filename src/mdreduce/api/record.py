@@ -11,14 +11,13 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.checks.held import held_parameters
+from mdreduce.checks.outcome import Outcome
 from mdreduce.checks.verdict import judge
 from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.fit import FitSettings
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Direct, Evidence, Finding, Repair
 from mdreduce.core.results import Description, Fit, Metrics
-from mdreduce.inference.plan import Estimate, Plan, Summary
 from mdreduce.inference.selection import Selection
-from mdreduce.prediction.validate import Validation
 
 LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
 
@@ -26,6 +25,7 @@ LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy",
 class Origin(NamedTuple):
     """What went into a fit."""
 
+    settings: FitSettings
     description: Description
     root: Path
 
@@ -56,17 +56,22 @@ class Origin(NamedTuple):
         }
         if file := own_model_file(settings.model):
             description["model_source"] = (root / file).read_text(encoding="utf-8", errors="replace")
-        return cls(description, root.resolve())
+        return cls(settings, description, root.resolve())
+
+
+class Attempt(NamedTuple):
+    """A fit, and what the checks made of it."""
+
+    outcome: Outcome
+    evidence: Sequence[Evidence]
 
 
 def build_fit(
-    origin: Origin,
-    plan: Plan,
-    found: Estimate,
-    summary: Summary,
-    validation: Validation,
-    findings: Sequence[Finding],
+    origin: Origin, attempt: Attempt, repairs: Sequence[Repair], of_input: Sequence[Finding]
 ) -> Fit:
+    _, _, plan, found, summary, validation, _ = attempt.outcome
+    findings = [*(each for each in attempt.evidence if isinstance(each, Finding)), *of_input]
+    direct = {each.name: each._asdict() for each in attempt.evidence if isinstance(each, Direct)}
     likelihood, model, table = found.likelihood, found.likelihood.model, summary.parameters
     verdict = judge(findings, model, table["parameter"].tolist(), summary.headline)
     blank = table[verdict.is_blank(table["parameter"])]
@@ -76,6 +81,7 @@ def build_fit(
         "warnings": verdict.warnings,
         **summary.metrics,
         **validation.metrics,
+        "direct": {name: {k: v for k, v in each.items() if k != "name"} for name, each in direct.items()},
         "stopped_at": dict(zip(blank["parameter"], blank["estimate"], strict=True)),
     }
     if unscreened := metrics.pop("unscreened", {}):
@@ -96,7 +102,7 @@ def build_fit(
         "stride": int(plan.choices.stride),
         "method": summary.method,
         "pooling": summary.pooling,
-        "methods": f"{plan.methods} {summary.methods}",
+        "methods": " ".join([*(repair.text for repair in repairs), plan.methods, summary.methods]),
         "notes": validation.notes,
         "priors": dict(summary.priors),
     }

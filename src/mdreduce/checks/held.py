@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from mdreduce.checks.outcome import Outcome
 from mdreduce.core.findings import Finding
 from mdreduce.likelihoods.protocol import Likelihood
 
@@ -12,7 +13,8 @@ def held_parameters(likelihood: Likelihood) -> list[str]:
     return [name for name in model.parameters if name not in (*likelihood.free, *model.known)]
 
 
-def check_held(likelihood: Likelihood) -> Iterator[Finding]:
+def check_held(outcome: Outcome) -> Iterator[Finding]:
+    likelihood = outcome.found.likelihood
     model, dependence = likelihood.model, likelihood.model.dependence
     for name in held_parameters(likelihood):
         spec = model.parameters[name]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mdreduce.checks.outcome import Outcome
 from mdreduce.core.findings import Finding
 from mdreduce.core.series import correlated_rows
 from mdreduce.core.whiteness import memory
@@ -15,7 +16,8 @@ MOST_CORRELATED_ROWS = 3
 LEAST_R2 = 0.5
 
 
-def check_predictions(found: Estimate, validation: Validation) -> list[Finding]:
+def check_predictions(outcome: Outcome) -> list[Finding]:
+    found, validation = outcome.found, outcome.validation
     return [*_networks(found, validation), *_bands(validation), *_residuals(found, validation)]
 
 

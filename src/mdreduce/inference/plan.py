@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Evidence
 from mdreduce.core.results import INTERVAL, Metrics
 from mdreduce.likelihoods.protocol import Likelihood
 from mdreduce.models.parameters import Table
@@ -43,7 +43,7 @@ class Plan:
     """The choices, in a sentence or two for the report."""
     estimator: Callable[["Plan", FitSettings, int], "Estimate"]
     """It takes the plan, the config and a seed."""
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Evidence] = ()
     curves: Mapping[str, xr.Dataset] = field(default_factory=dict)
     period: float = np.inf
     """The time in which the fitted path turns through 2π."""
@@ -64,7 +64,7 @@ class Summary:
 
     metrics: Metrics
     methods: str
-    findings: Sequence[Finding]
+    findings: Sequence[Evidence]
     groups: Mapping[str, xr.Dataset]
     curves: Mapping[str, xr.Dataset] = field(default_factory=dict)
     parameters: pd.DataFrame = field(

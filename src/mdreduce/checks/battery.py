@@ -1,0 +1,17 @@
+"""The checks that every fit goes through. Each skips the fits that it has nothing to say about."""
+
+from collections.abc import Callable, Iterable
+
+from mdreduce.checks.held import check_held
+from mdreduce.checks.outcome import Outcome
+from mdreduce.checks.predictions import check_predictions
+from mdreduce.core.findings import Evidence
+
+CHECKS: list[Callable[[Outcome], Iterable[Evidence]]] = [
+    check_held,
+    check_predictions,
+]
+
+
+def run_checks(outcome: Outcome) -> list[Evidence]:
+    return [evidence for check in CHECKS for evidence in check(outcome)]
