@@ -6,9 +6,10 @@ INSTALLED := .venv/installed
 PEERS := benchmarks/.venv
 LOWEST ?= envs/.venv
 TESTS ?= tests
+SEEDS ?= 3
 BENCHMARKS ?= copula copula_posterior linear_sde langevin ode_posterior reading scale every_reader every_fit
 
-.PHONY: example test test-cluster test-lowest lint docs benchmark install
+.PHONY: example test test-cluster test-lowest lint docs benchmark drill install
 
 example: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES)
@@ -36,6 +37,10 @@ docs: $(INSTALLED)
 # Linux only. Stan takes part if CMDSTAN is set. Choose scripts with `make benchmark BENCHMARKS=scale`.
 benchmark: $(PEERS)/installed
 	@status=0; for name in $(BENCHMARKS); do $(PEERS)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
+
+# Fits whose answers are known. `make drill SEEDS=10` takes longer.
+drill: $(INSTALLED)
+	$(BIN)/python benchmarks/drill/run.py --seeds $(SEEDS)
 
 install: $(INSTALLED)
 

@@ -59,7 +59,8 @@ def fit(
     origin = Origin.of(settings, seed, ensembles, selection, Path(root))
     # Libraries that are imported on the way add warning filters, which must not outlast the fit.
     with warnings.catch_warnings():
-        attempt, repairs = _attempt(settings, selection, root, seed), []
+        repairs: list[Repair] = []
+        attempt = _attempt(settings, selection, root, seed)
         while len(repairs) < MOST_REPAIRS and (repair := _next_repair(attempt, origin.settings, repairs)):
             options = {**settings.options, **repair.keys.get("options", {})}
             settings = settings.model_copy(update={**repair.keys, "options": options})
