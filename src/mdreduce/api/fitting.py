@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from mdreduce.api.record import Attempt, Origin, build_fit
+from mdreduce.api.units import check_units, conversions, in_units
 from mdreduce.checks.battery import run_checks
 from mdreduce.checks.outcome import Outcome
 from mdreduce.config.fit import FitSettings
@@ -21,6 +22,7 @@ from mdreduce.core.results import Fit
 from mdreduce.inference.planning import check_settings, plan_fit
 from mdreduce.inference.selection import Selection, select
 from mdreduce.models.load import load_model
+from mdreduce.models.setting import Setting
 from mdreduce.numerics.threads import ahead_of_need, side_by_side
 from mdreduce.prediction.predictor import Predictor
 from mdreduce.prediction.validate import validate
@@ -59,13 +61,19 @@ def fit(
     origin = Origin.of(settings, seed, ensembles, selection, Path(root))
     # Libraries that are imported on the way add warning filters, which must not outlast the fit.
     with warnings.catch_warnings():
+        if settings.units:
+            _check(settings, selection.setting, root)
         repairs: list[Repair] = []
         attempt = _attempt(settings, selection, root, seed)
         while len(repairs) < MOST_REPAIRS and (repair := _next_repair(attempt, origin.settings, repairs)):
             options = {**settings.options, **repair.keys.get("options", {})}
             settings = settings.model_copy(update={**repair.keys, "options": options})
             attempt, repairs = _attempt(settings, selection, root, seed), [*repairs, repair]
-    return build_fit(origin, attempt, repairs, [*selection.findings, *map(Finding, copies)])
+    likelihood = attempt.outcome.found.likelihood
+    return in_units(
+        build_fit(origin, attempt, repairs, [*selection.findings, *map(Finding, copies)]),
+        conversions(likelihood.model, likelihood, settings.units),
+    )
 
 
 def _attempt(settings: FitSettings, selection: Selection, root: str | Path, seed: int) -> Attempt:
@@ -104,8 +112,12 @@ def _next_repair(attempt: Attempt, given: FitSettings, made: Sequence[Repair]) -
 def check_fit(traces: Ensembles, root: str | Path = ".", **keys: Any) -> None:
     """Raise the `InputError` that a fit with these keys would, as far as that is known without fitting."""
     settings = FitSettings.parse(keys).model_copy(update={"holdout": []})
-    setting = select(_by_name(traces, xr.Dataset), {}, settings).setting
-    check_settings(load_model(settings.model, setting, root), settings)
+    _check(settings, select(_by_name(traces, xr.Dataset), {}, settings).setting, root)
+
+
+def _check(settings: FitSettings, setting: Setting, root: str | Path) -> None:
+    model = load_model(settings.model, setting, root)
+    check_units(model, check_settings(model, settings), settings.units)
 
 
 def _by_name(given: Any, single: type, names: Sequence[str] = ()) -> dict[str, Any]:

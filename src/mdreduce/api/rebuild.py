@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mdreduce.api.units import estimates_in_data_units
 from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.fit import FitSettings
 from mdreduce.core import units
@@ -80,8 +81,7 @@ def _setting(fit: Fit, settings: FitSettings) -> Setting:
 def _values(fit: Fit, likelihood: Likelihood, settings: FitSettings, constants: Mapping[str, Any]) -> Table:
     model, specs, count = likelihood.model, likelihood.parameters, len(fit.description["runs"])
     values = {str(name): column.to_numpy()[:count] for name, column in fit.groups["values"].items()}
-    pooled = dict(zip(fit.parameters["parameter"], fit.parameters["estimate"], strict=True))
-    pooled |= fit.metrics.get("stopped_at", {})
+    pooled = estimates_in_data_units(fit)
     own = {name for name, spec in specs.items() if spec.scope_or_default == "run"}
     own |= {
         *model.scalars(settings.per_run or []),

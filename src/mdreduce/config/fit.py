@@ -59,6 +59,9 @@ class FitSettings(Section):
     """Parameters that take their own value in each ensemble of a list, reported as `NAME[ENSEMBLE]`."""
     holdout: Names = []
     """Runs left out of the fit and used only for scores."""
+    units: dict[str, str] = {}
+    """The unit in which to report a quantity, such as `decay_rate: 1/ns`. Bare numbers under other keys stay
+    in the data's units."""
 
     @field_validator("model")
     @classmethod

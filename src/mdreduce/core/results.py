@@ -62,6 +62,7 @@ class Description(TypedDict, total=False):
     notes: dict[str, str]
     priors: dict[str, str]
     units: dict[str, str]
+    scales: dict[str, float]
     periods: dict[str, list[float]]
     kT_measured: bool
     unit_style: str

@@ -91,10 +91,11 @@ def _refuse_trajectory(settings: FitSettings) -> None:
         )
 
 
-def check_settings(model: BoundModel, settings: FitSettings) -> None:
-    """Check the config against the likelihood as it stands before the data make any choice."""
+def check_settings(model: BoundModel, settings: FitSettings) -> Likelihood | None:
+    """Check the config against the likelihood as it stands before the data make any choice, and give that."""
     if model.has_networks:
-        return _check_for_networks(settings)
+        _check_for_networks(settings)
+        return None
     kind = choose_likelihood(model.equations, model, settings)
     errors, kernel = error_model(model, settings) if kind == "trajectory" else (settings.errors, [])
     likelihood = likelihood_for(model, Choices(kind, errors, kernel, 1))
@@ -125,6 +126,7 @@ def check_settings(model: BoundModel, settings: FitSettings) -> None:
     if not set(free) - set(likelihood.own):
         raise InputError("constants: they leave no parameter of the model to fit. Remove one.")
     priors_for(likelihood, settings)
+    return likelihood
 
 
 def _check_for_networks(settings: FitSettings) -> None:

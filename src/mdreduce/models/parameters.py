@@ -44,6 +44,8 @@ class Parameter:
     """Zero or more in truth. It is bounded only under heavy-tailed errors, which could drive it far below."""
     prior_width: float = 10.0
     """Of the default prior, in e-folds if there is a minimum and else in typical sizes."""
+    customary: str = ""
+    """The unit to report it in, such as "mPa*s", if the data's units convert to that."""
 
     @property
     def dimensions(self) -> tuple[int, ...]:
