@@ -8,9 +8,11 @@ dependencies:
   - pip:
       - diffrax==0.7.2
       - equinox==0.13.8
+      - h5py==3.16.0
       - jax==0.10.2
       - jinja2==3.1.6
       - matplotlib==3.11.2
+      - mdanalysis==2.11.0
       - ml-dtypes==0.6.0
       - netcdf4==1.7.6
       - numpy==2.4.6

@@ -125,7 +125,7 @@ def test_scaled_coordinates_become_lengths(tmp_path, box, expected):
 
     for axis, value in zip("xyz", expected, strict=True):
         for column in (axis, f"{axis}s"):
-            position = load(position=column).position
+            position = load(position={"column": column, "unwrap": False}).position
             assert_allclose(position, [[value, 1]])
             assert position.units == "angstrom"
     assert_allclose(load(fraction="xs").fraction, 0.5)

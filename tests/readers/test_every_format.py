@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from readers.engine_files import KINETIC, ROWS, SAMPLES, series
 
 from mdreduce import InputError
-from mdreduce.readers import FORMATS, list_blocks, source
+from mdreduce.readers import FORMATS, TRAJECTORIES, list_blocks, source
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
 every_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
@@ -31,7 +31,7 @@ def assert_is_prefix(data, sample):
 
 
 def test_each_format_has_a_sample():
-    assert {sample.format for sample in SAMPLES.values()} | {"netcdf"} == set(FORMATS)
+    assert {sample.format for sample in SAMPLES.values()} | {"netcdf", *TRAJECTORIES} == set(FORMATS)
 
 
 @every_sample

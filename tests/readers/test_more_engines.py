@@ -75,8 +75,6 @@ def test_the_last_correlation_function_is_read_on_its_lags(read):
 @pytest.mark.parametrize(
     ("content", "kind"),
     [
-        (struct.pack(">iii", 1995, 648, 0) + bytes(99), r"\.xtc.*gmx traj"),
-        (struct.pack(">iii", 1993, 13, 12) + b"GMX_trn_file" + bytes(99), r"\.trr"),
         (struct.pack("<i", 84) + b"CORD" + bytes(99), r"\.dcd"),
         (b"PK\x03\x04" + bytes(99), "workbook"),
         (bytes(range(200)), "neither UTF-8 text"),

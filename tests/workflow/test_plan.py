@@ -42,6 +42,15 @@ def changed():
     }
 
 
+def test_an_edited_topology_reads_the_runs_again():
+    Path("md.gro").write_text("one")
+    Path("config.yaml").write_text(CONFIG.replace("    files", "    topology: md.gro\n    files"))
+    for task in planned().tasks.values():
+        task.save()
+    Path("md.gro").write_text("another")
+    assert changed() == {"read decay 0", "read decay 1", "read decay 2", "screen decay"}
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "jobs"),
     [

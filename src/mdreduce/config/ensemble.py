@@ -1,11 +1,21 @@
 """The keys of one entry under `ensembles`."""
 
+import re
+import reprlib
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from mdreduce.config.priors import Quantity
-from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS
+from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, SOURCE_RUN, TEXT_RECORDS
 from mdreduce.config.section import Names, Section, as_list
 from mdreduce.core.errors import suggest
 from mdreduce.core.expressions import parse
@@ -13,7 +23,7 @@ from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.core.units import split
 
 ROLES = ("temperature", *ENERGIES)
-RESERVED_NAMES = ("run", "time", "run_time", "style", *TEXT_RECORDS, *NUMBER_RECORDS)
+RESERVED_NAMES = ("run", "time", "run_time", "style", SOURCE_RUN, *TEXT_RECORDS, *NUMBER_RECORDS)
 
 
 def _span(value: Any) -> Any:
@@ -33,11 +43,22 @@ def _multiple_of_pi(value: Any) -> Any:
     return value
 
 
+def _ids_or_selection(value: Any) -> list[int] | str:
+    ids = [str(one).strip().removesuffix(".0") for one in as_list(value)]
+    if all(re.fullmatch(r"[-+]?[0-9]+", one) for one in ids):
+        return [int(one) for one in ids]
+    if isinstance(value, str) and re.search("[A-Za-z]", value):
+        return value
+    raise ValueError(
+        f'give an id, a list of ids or a selection such as "name OW", not {reprlib.repr(value)}.'
+    )
+
+
 class Variable(Section):
     """One entry under `variables`, where a column's name is not enough."""
 
-    column: str | None = None
-    """A column, or a pattern with `*` and `?` that makes each match a replica."""
+    column: Names = []
+    """A column, a pattern with `*` and `?`, or a list of them. Each match is a series of its own."""
     expression: str | None = None
     """Arithmetic on columns, such as `c_Thot - c_Tcold`. A name with blanks goes in backticks."""
     kinetic_energy: Names = []
@@ -46,8 +67,11 @@ class Variable(Section):
     """A column of slabs, chunks or atoms. The variable is its amplitude on the standing wave `mode`."""
     temperature_without: str | None = None
     """Another variable, the wave's kinetic energy. This one is the engine's temperature less that share."""
-    select: Annotated[list[int], BeforeValidator(as_list)] = []
-    """Ids of the slabs, chunks or atoms to use. By default, all."""
+    select: Annotated[list[int] | str, PlainValidator(_ids_or_selection)] = []
+    """Ids of the slabs, chunks or atoms to use, or a selection such as `name OW`. By default, all."""
+    unwrap: bool | None = None
+    """Whether positions are unwrapped with the file's box, and freed of its drift. By default they are,
+    unless they have a `period` or are one column of a LAMMPS dump under another name than `position`."""
     mass: Annotated[list[Quantity], BeforeValidator(as_list)] = []
     """One mass for all, a list with one for each, or the name of a column."""
     mode: PositiveFloat | None = None
@@ -68,7 +92,7 @@ class Variable(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, given: Any) -> Any:
-        return {"column": given} if isinstance(given, str | int) else given
+        return {"column": given} if isinstance(given, str | int | list | tuple) else given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -93,7 +117,13 @@ class Variable(Section):
             raise ValueError("an energy or an amplitude has no period. Remove it.")
         if self.period is not None and not split(str(self.period), "period")[0] > 0:
             raise ValueError(f"period must be positive, but it is {self.period}.")
-        if len(set(self.select)) < len(self.select):
+        if self.unwrap is not None and not self.column:
+            raise ValueError("unwrap goes with column only.")
+        if self.unwrap and self.period is not None:
+            raise ValueError("an unwrapped position has no period. Remove one of the two.")
+        if len(set(self.column)) < len(self.column):
+            raise ValueError("column names a column twice. Remove one.")
+        if isinstance(self.select, list) and len(set(self.select)) < len(self.select):
             raise ValueError("select names an id twice. Remove one.")
         return self
 
@@ -101,7 +131,19 @@ class Variable(Section):
     def columns(self) -> list[str]:
         if self.expression:
             return parse(self.expression).names
-        return [self.column] if self.column else self.kinetic_energy or self.project
+        return self.column or self.kinetic_energy or self.project
+
+    @property
+    def ids(self) -> list[int]:
+        """The selected ids, once a selection has been worked out."""
+        assert isinstance(self.select, list)
+        return self.select
+
+    def unwraps(self, name: str, in_dump: bool) -> bool:
+        """Whether the variable `name` is unwrapped, where its columns are positions."""
+        if self.unwrap is not None or not self.column or self.period is not None:
+            return bool(self.unwrap)
+        return not in_dump or name == "position" or len(self.column) > 1
 
 
 class ScreenSettings(Section):
@@ -135,6 +177,8 @@ class EnsembleConfig(Section):
     """The files of each run. `{run}` names the replica and never crosses a `/`."""
     variables: Annotated[dict[str, Variable], Field(min_length=1)]
     """Our name for each variable: the file's column, a pattern, or how to derive it."""
+    topology: str | None = None
+    """A file that names the atoms for `select`, and gives their masses and a box. It may hold `{run}`."""
     format: Annotated[list[str | None], BeforeValidator(as_list)] = [None]
     """The files' format, or a list with one for each entry of `files`. By default, told from the content."""
     block: Annotated[list[int], BeforeValidator(as_list)] = [-1]

@@ -15,6 +15,8 @@ QUANTITIES = dict.fromkeys(("energy", *ENERGIES), "energy") | {
 TEXT_RECORDS = ("files", "sha256", "warnings", "problem", "engine_error", "nonfinite_variable")
 TIME_RECORDS = ("last_time", "engine_error_time", "nonfinite_time", "stage_time")
 NUMBER_RECORDS = (*TIME_RECORDS, "blocks", "thermostatted")
+# These stay with the traces after screening. A variable of the user's may take the place of `volume`.
+SOURCE_RUN, VOLUME = "source_run", "volume"
 
 
 def quantity_named(name: str) -> str:

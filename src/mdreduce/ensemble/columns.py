@@ -55,6 +55,7 @@ class Use(NamedTuple):
     """Whether a per-atom column is multiplied by the number of atoms."""
     requested: bool = True
     """False for a column that comes along unasked. The first file's values then do, even if others differ."""
+    unwrapped: bool = False
 
 
 def style_unit(style: str, quantity: str) -> str:
@@ -72,7 +73,7 @@ class Columns:
 
     def matching(self, wanted: str, spec: Variable, key: str) -> dict[str, str]:
         """The names that fit `wanted`, each under the text that its wildcards stand for."""
-        sources = self._allowed(spec)
+        sources = self.allowed(spec)
         names = list(dict.fromkeys(name for source in sources for name in source.columns))
         found = matching(wanted, names)
         if found and {"*", "?"} & set(wanted) and wanted not in names:
@@ -93,7 +94,7 @@ class Columns:
 
     def get(self, name: str, spec: Variable, key: str, use: Use) -> Column:
         """One column. If several files hold it, they are parts of a restarted run or they must agree."""
-        first, *rest = [source for source in self._allowed(spec) if name in source.columns]
+        first, *rest = [source for source in self.allowed(spec) if name in source.columns]
         column = self._from(first, name, spec, key, use)
         for source in rest:
             part = self._from(source, name, spec, key, use).in_unit(column.unit, key)
@@ -114,12 +115,13 @@ class Columns:
                 )
         return column
 
-    def _allowed(self, spec: Variable) -> list[RunFile]:
+    def allowed(self, spec: Variable) -> list[RunFile]:
+        """The files that a variable may be taken from."""
         return [source for source in self.sources if spec.file in (None, source.entry + 1)]
 
     def _from(self, source: RunFile, name: str, spec: Variable, key: str, use: Use) -> Column:
         variable = source.columns[name]
-        if use.quantity == "length" and "atom" in variable.dims and name in CARTESIAN:
+        if (use.quantity == "length" or use.unwrapped) and "atom" in variable.dims and name in CARTESIAN:
             if spec.period is not None:
                 raise SettingError(
                     f"{key}.period: {name!r} is scaled, and is turned into a length. Name the column "
@@ -129,15 +131,15 @@ class Columns:
         values, ids = variable.values, None
         if variable.ndim > 1:
             ids = source.data.variables[variable.dims[1]].values
-            if spec.select:
+            if spec.ids:
                 place = {int(one): index for index, one in enumerate(ids)}
-                if missing := [one for one in spec.select if one not in place]:
+                if missing := [one for one in spec.ids if one not in place]:
                     raise SettingError(
                         f"{key}.select: {source.name} has no {variable.dims[1]} with id "
                         f"{', '.join(map(str, missing[:MOST_IDS_LISTED]))}."
                     )
-                ids, values = np.array(spec.select), values[:, [place[one] for one in spec.select]]
-        elif spec.select and not spec.expression:
+                ids, values = np.array(spec.ids), values[:, [place[one] for one in spec.ids]]
+        elif spec.ids and not spec.expression:
             raise SettingError(f"{key}.select: {name!r} has one value a row, so there is nothing to select.")
         if self._is_per_atom(source, name, key, use) if spec.per_atom is None else spec.per_atom:
             values = values * self._atoms(source, name, key)

@@ -45,6 +45,11 @@ def match_files(files: Sequence[str], root: str | Path) -> dict[str, list[list[s
     }
 
 
+def topology_of(pattern: str | None, run: str) -> list[str]:
+    """The path of a run's topology, if it has one."""
+    return [os.path.normpath(Path(pattern.replace(RUN, run)).expanduser())] if pattern else []
+
+
 def natural(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts run_2 before run_10."""
     parts = re.split(r"([0-9]+)", name)

@@ -17,10 +17,13 @@ from mdreduce.core.progress import Bar
 from mdreduce.core.units import convert
 from mdreduce.ensemble.clocks import RunFile, SettingError, set_times
 from mdreduce.ensemble.columns import Column, Columns, style_unit
-from mdreduce.ensemble.discovery import match_files
-from mdreduce.ensemble.sources import read_files
+from mdreduce.ensemble.discovery import match_files, topology_of
+from mdreduce.ensemble.sources import read_files, with_atoms_selected
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, in_common_units, stack, unstack
 from mdreduce.ensemble.variables import replicas
+from mdreduce.ensemble.volume import mean_volume
+from mdreduce.readers import TRAJECTORIES
+from mdreduce.readers.topology import Topology, read_topology
 
 RUNS_CHECKED = 5
 BYTES_CHECKED = 50_000_000
@@ -38,6 +41,7 @@ def load_ensemble(
     """
     paths = [files] if isinstance(files, str | Path) else files
     paths = [str(path) for path in paths] if isinstance(paths, Iterable) else paths
+    keys |= {"topology": str(keys["topology"])} if isinstance(keys.get("topology"), Path) else {}
     traces = gather([load_batch({"files": paths, "variables": variables, **keys}, root=root)])
     notes = [line for text in traces["warnings"].to_numpy() for line in text.splitlines()]
     notes += [f"{run} is left out: {why}" for run, why in traces["problem"].to_series().items() if why]
@@ -103,8 +107,9 @@ def _load_run(
     name: str, entries: list[list[str]], config: EnsembleConfig, root: Path
 ) -> tuple[list[Run], InputError | None]:
     """The replicas in one run's files; or an empty run and the error that emptied it."""
-    files = [file for names in entries for file in names]
+    files = [file for names in entries for file in names] + topology_of(config.topology, name)
     records: dict[str, Any] = {
+        "source_run": name,
         "files": "\n".join(files),
         "sha256": "\n".join(_sha256(root / f) for f in files),
     }
@@ -112,7 +117,7 @@ def _load_run(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            runs = _joined(name, read_files(entries, config, root), config)
+            runs = _read_run(name, entries, config, root)
         except InputError as error:
             runs, failure = [Run(name)], error
     notes = {
@@ -126,6 +131,18 @@ def _load_run(
     return runs, failure
 
 
+def _read_run(name: str, entries: list[list[str]], config: EnsembleConfig, root: Path) -> list[Run]:
+    files = [file for names in entries for file in names]
+    if missing := [file for file in files if not (root / file).is_file()]:
+        raise InputError(f"{missing[0]} is missing.")
+    try:
+        topology = next((read_topology(root / file) for file in topology_of(config.topology, name)), None)
+    except InputError as error:
+        raise SettingError(f"topology: {error}") from None
+    config = with_atoms_selected(config, [root / file for file in files], topology)
+    return _joined(name, read_files(entries, config, root, topology), config, topology)
+
+
 def _sha256(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -134,12 +151,18 @@ def _sha256(path: Path) -> str:
         return "unreadable"
 
 
-def _joined(name: str, sources: list[RunFile], config: EnsembleConfig) -> list[Run]:
+def _joined(
+    name: str, sources: list[RunFile], config: EnsembleConfig, topology: Topology | None
+) -> list[Run]:
     style = _unit_style(sources, config)
+    if style == "lj":
+        for source in sources:
+            _drop_nominal_units(source.data)
     unit = set_times(sources, config, style_unit(style, "time"))
     start, end = (None if at is None else convert(at, unit, "window") for at in config.window or (0, None))
     span = (max(start or 0, 0), np.inf if end is None else end)
     records: dict[str, Any] = {"blocks": max(source.data.attrs.get("blocks", 1) for source in sources)}
+    records["volume"], records["volume_unit"] = mean_volume(sources, topology, style, span)
     for source in sources:
         if "thermostatted" in source.data.attrs:
             records["thermostatted"] = max(
@@ -168,6 +191,15 @@ def _joined(name: str, sources: list[RunFile], config: EnsembleConfig) -> list[R
             f"its rows go from {first:g} to {last:g}. Check window and time_origin."
         )
     return runs
+
+
+def _drop_nominal_units(data: xr.Dataset) -> None:
+    """A trajectory's format prescribes its units, but a run in reduced units writes its own numbers there."""
+    if data.attrs["format"] in TRAJECTORIES:
+        data.attrs.pop("volume_unit", None)
+        for variable in data.variables.values():
+            if variable.attrs.get("units") not in ("step", "row"):
+                variable.attrs["units"] = ""
 
 
 def _unit_style(sources: list[RunFile], config: EnsembleConfig) -> str:

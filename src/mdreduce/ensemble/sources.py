@@ -1,4 +1,4 @@
-"""Read the files of one run, and no more of a large dump than the variables need."""
+"""Read the files of one run, and no more of a trajectory than the variables need."""
 
 import re
 import warnings
@@ -12,10 +12,13 @@ from mdreduce.config.ensemble import EnsembleConfig
 from mdreduce.config.records import quantity_named
 from mdreduce.core.errors import InputError, suggest
 from mdreduce.ensemble.clocks import RunFile, SettingError
+from mdreduce.ensemble.unwrapping import POSITION
 from mdreduce.ensemble.variables import column_of_masses
-from mdreduce.readers import list_blocks, matching, read
+from mdreduce.readers import TRAJECTORIES, format_of, list_blocks, matching, read
 from mdreduce.readers.lammps_box import CARTESIAN, derivable
 from mdreduce.readers.source import Source
+from mdreduce.readers.topology import Topology, own_topology
+from mdreduce.readers.trajectory import VECTORS
 
 DUMP_COLUMNS = re.compile(rb"\nITEM: ATOMS(.*)")
 REPLICA_COLUMN = re.compile(
@@ -24,11 +27,10 @@ REPLICA_COLUMN = re.compile(
 FAILED_NUMBER = re.compile(rb"\bnan\b|\*{5}", re.IGNORECASE)
 
 
-def read_files(entries: list[list[str]], config: EnsembleConfig, root: Path) -> list[RunFile]:
+def read_files(
+    entries: list[list[str]], config: EnsembleConfig, root: Path, topology: Topology | None
+) -> list[RunFile]:
     """The chosen block of each file. `entries` has the paths that each entry of `files` matched."""
-    for name in (name for names in entries for name in names):
-        if not (root / name).is_file():
-            raise InputError(f"{name} is missing.")
     one_block_for_all = len(config.block) == 1 and config.block != [-1] and sum(map(len, entries)) > 1
     files, undivided = [], []
     for entry, names in enumerate(entries):
@@ -36,7 +38,9 @@ def read_files(entries: list[list[str]], config: EnsembleConfig, root: Path) -> 
         for name in names:
             path = root / name
             whole = one_block_for_all and len(list_blocks(path, format)) == 1
-            data = read(path, format, -1 if whole else block, **_part_of_dump(path, config))
+            data = read(
+                path, format, -1 if whole else block, **_part_of_frames(path, format, config, topology)
+            )
             if block == -1 and data.attrs["blocks"] > 1:
                 _check_last_block(name, data)
             files.append(RunFile(name, entry, data, has_blanks=_has_blanks(path, data)))
@@ -64,42 +68,73 @@ def _check_last_block(name: str, data: xr.Dataset) -> None:
     warnings.warn(f"{name}: only the last of its {blocks} blocks is used; `block` chooses.", stacklevel=1)
 
 
-def _part_of_dump(path: Path, config: EnsembleConfig) -> dict[str, Any]:
-    header = DUMP_COLUMNS.search(Source(path).head)
-    if not header:
+def with_atoms_selected(
+    config: EnsembleConfig, paths: list[Path], topology: Topology | None
+) -> EnsembleConfig:
+    """The config with ids in place of each selection."""
+    variables = dict(config.variables)
+    for name, spec in config.variables.items():
+        if not isinstance(spec.select, str):
+            continue
+        key = f"variables.{name}.select"
+        if not (atoms := topology or next(filter(None, map(own_topology, paths)), None)):
+            raise SettingError(f"{key}: {spec.select!r} needs the atoms' names. Give a `topology`.")
+        try:
+            ids = atoms.select(spec.select, by_id=any(DUMP_COLUMNS.search(Source(p).head) for p in paths))
+        except InputError as error:
+            raise SettingError(f"{key}: {error}") from None
+        variables[name] = spec.model_copy(update={"select": ids})
+    return config.model_copy(update={"variables": variables})
+
+
+def _part_of_frames(
+    path: Path, format: str | None, config: EnsembleConfig, topology: Topology | None
+) -> dict[str, Any]:
+    """The arguments with which `read` keeps only the atoms and columns that are needed."""
+    if header := DUMP_COLUMNS.search(Source(path).head):
+        names = header[1].decode(errors="replace").split()
+        names += derivable(names)
+    elif (format or format_of(path)) in TRAJECTORIES:
+        names = [prefix + axis for prefix in VECTORS for axis in "xyz"]
+    else:
         return {}
-    names = header[1].decode(errors="replace").split()
-    names += derivable(names)
-    used = [spec for spec in config.variables.values() if any(matching(one, names) for one in spec.columns)]
+    used = {
+        name: spec
+        for name, spec in config.variables.items()
+        if any(matching(one, names) for one in spec.columns)
+    }
     if not used:
         wanted = [spec.columns[0] for spec in config.variables.values() if spec.columns][-1]
         raise SettingError(
             f"variables: {path} has no column {wanted!r}, nor any other. {suggest(wanted, names)}"
         )
     wanted_columns = [
-        one for spec in used for one in (*spec.columns, spec.position, column_of_masses(spec)) if one
+        one for spec in used.values() for one in (*spec.columns, spec.position, column_of_masses(spec)) if one
     ]
     for one in wanted_columns:
         if not matching(one, names) and len(config.files) == 1:
             raise SettingError(f"variables: no column {one!r} in {path}. {suggest(one, names)}")
-    # A scaled coordinate that serves as a position is read as a length.
-    positions = [
-        one
-        for name, spec in config.variables.items()
-        if quantity_named(name) == "length"
-        for one in spec.columns
-    ]
-    wanted_columns += [
-        CARTESIAN[name] for one in positions for name in matching(one, names) if name in CARTESIAN
-    ]
-    select = (
-        sorted({one for spec in used for one in spec.select}) if all(spec.select for spec in used) else None
-    )
-    return {"columns": wanted_columns, "select": select}
+    box = False
+    for name, spec in used.items():
+        matches = [match for one in spec.columns for match in matching(one, names)]
+        # A scaled coordinate that serves as a position is read as a length.
+        if quantity_named(name) == "length":
+            wanted_columns += [CARTESIAN[match] for match in matches if match in CARTESIAN]
+        for position in filter(None, map(POSITION.fullmatch, matches)):
+            if spec.unwraps(name, in_dump=bool(header)):
+                needed = [one for axis in "xyz" for one in (axis + position[2], f"i{axis}")]
+                wanted_columns, box = wanted_columns + [one for one in needed if one in names], True
+    selections = [spec.ids for spec in used.values()]
+    select = sorted({one for ids in selections for one in ids}) if all(selections) else None
+    masses = topology.masses if topology and not header else None
+    return {"columns": wanted_columns, "select": select, "box": box, "masses": masses}
 
 
 def _has_blanks(path: Path, data: xr.Dataset) -> bool:
-    numbers = (variable.values for variable in data.variables.values() if variable.dtype.kind == "f")
+    if data.attrs["format"] in TRAJECTORIES:
+        # These may write positions and velocities at different intervals.
+        return data.attrs["format"] in ("trr", "h5md")
+    numbers = (variable.values for variable in data.data_vars.values() if variable.dtype.kind == "f")
     if "edr" in data.attrs.get("format", "") or not any(np.isnan(values).any() for values in numbers):
         return False
     return not any(FAILED_NUMBER.search(chunk) for chunk in Source(path).raw_chunks())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, TEXT_RECORDS, TIME_RECORDS
+from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, SOURCE_RUN, TEXT_RECORDS, TIME_RECORDS, VOLUME
 from mdreduce.core.errors import InputError
 from mdreduce.core.storage import FORMAT_VERSION, whole_file
 from mdreduce.core.unit_styles import UNIT_STYLES
@@ -19,7 +19,10 @@ SECONDS_BEFORE_PROGRESS = 3
 
 @dataclass
 class Run:
-    """One replica. `values` are (rows,) like `time`; `attrs` has an entry for each and for "time"."""
+    """One replica. `values` are (rows,) like `time`; `attrs` has an entry for each and for "time".
+
+    Among the `records` are `source_run`, the simulation that it came from, `volume` and `volume_unit`.
+    """
 
     name: str
     time: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -75,12 +78,25 @@ def stack(runs: list[Run]) -> xr.Dataset:
     for key in NUMBER_RECORDS:
         coords[key] = ("run", np.array([run.records.get(key, np.nan) for run in runs], dtype=float))
     coords["last_time"] = ("run", [run.time[-1] if len(run.time) else np.nan for run in runs])
+    coords[SOURCE_RUN] = (
+        "run",
+        np.array([run.records.get(SOURCE_RUN, run.name) for run in runs], dtype=object),
+    )
+    if VOLUME not in attrs:
+        coords[VOLUME] = _volumes(runs)
     variables = {
         name: (("run", "time"), table([run.values.get(name) for run in runs]), own)
         for name, own in attrs.items()
         if name != "time"
     }
     return xr.Dataset(variables, coords, _ensemble_attrs(runs, attrs))
+
+
+def _volumes(runs: list[Run]) -> tuple[str, list[float], dict[str, str]]:
+    """The coordinate `volume`, in the first unit that a run states."""
+    found = [(run.records.get(VOLUME, np.nan), run.records.get("volume_unit", "")) for run in runs]
+    unit = next((own for volume, own in found if own and volume > 0), "")
+    return "run", [volume * (factor(own, unit) or np.nan) for volume, own in found], {"units": unit}
 
 
 def _rows_within(time: np.ndarray, own: np.ndarray) -> slice | np.ndarray | None:
@@ -101,14 +117,19 @@ def unstack(traces: xr.Dataset) -> list[Run]:
     attrs = {name: dict(traces[name].attrs) for name in names}
     attrs["time"] = {"units": traces["time"].attrs.get("units", "")}
     records = {
-        key: traces[key].to_numpy() for key in (*TEXT_RECORDS, *NUMBER_RECORDS) if key in traces.coords
+        key: traces[key].to_numpy()
+        for key in (*TEXT_RECORDS, *NUMBER_RECORDS, SOURCE_RUN, VOLUME)
+        if key in traces.coords and traces[key].dims == ("run",)
     }
+    volume_unit = traces[VOLUME].attrs.get("units", "") if VOLUME in traces.variables else ""
     runs = []
     for index, name in enumerate(traces["run"].to_numpy()):
         present = {key: ~np.isnan(table[index]) for key, table in tables.items()}
         rows = np.any([np.zeros(times.shape[1], dtype=bool), *present.values()], axis=0)
         values = {key: table[index][rows] for key, table in tables.items() if present[key].any()}
-        own = {key: column[index] for key, column in records.items()}
+        volume = float(np.nanmean(values[VOLUME])) if VOLUME in values else np.nan
+        own = {SOURCE_RUN: str(name), VOLUME: volume, "volume_unit": volume_unit}
+        own |= {key: column[index] for key, column in records.items()}
         own_attrs = {key: attrs[key] for key in ("time", *values) if values}
         style = traces.attrs.get("unit_style", "") if values else ""
         runs.append(Run(str(name), times[index][rows], values, own_attrs, own, style))

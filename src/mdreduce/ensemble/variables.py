@@ -13,8 +13,9 @@ from mdreduce.ensemble.arithmetic import evaluated
 from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, Use, style_unit
+from mdreduce.ensemble.unwrapping import unwrapped
 
-ANY_FILE = Variable(column="*")
+ANY_FILE = Variable(column=["*"])
 
 
 def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
@@ -24,6 +25,8 @@ def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
     found |= {role: {"": column} for role, column in _carried(columns).items()}
     for name in found:
         unit = _unit(name, next(iter(found[name].values())), columns)
+        if len(names := [one.name for one in found[name].values()]) > len(set(names)):
+            raise SettingError(f"variables.{name}: its list takes a column twice. Remove one entry.")
         period = specs.get(name, ANY_FILE).period
         found[name] = {tag: _in_final_unit(name, one, unit, period) for tag, one in found[name].items()}
     _match_energy_units(found, columns)
@@ -66,7 +69,14 @@ def column_of_masses(spec: Variable) -> str | None:
 def _variable(name: str, spec: Variable, columns: Columns) -> dict[str, Column]:
     key = f"variables.{name}"
     if spec.column:
-        return _series(spec.column, spec, columns, key, Use(quantity_named(name), totals=True))
+        in_dump = any(one.data.attrs.get("format") == "lammps-dump" for one in columns.allowed(spec))
+        use = Use(quantity_named(name), totals=True, unwrapped=spec.unwraps(name, in_dump))
+        # The entries of two lists pair up by their places.
+        return {
+            f"#{place}{tag}" if len(spec.column) > 1 else tag: column
+            for place, wanted in enumerate(spec.column)
+            for tag, column in _series(wanted, spec, columns, key, use).items()
+        }
     if spec.expression:
         return _from_expression(name, spec, columns, key)
     return {"": _derived(name, spec, columns, key)}
@@ -92,9 +102,10 @@ def _series(wanted: str, spec: Variable, columns: Columns, key: str, use: Use) -
     found = {}
     for tag, match in columns.matching(wanted, spec, key).items():
         column = columns.get(match, spec, key, use)
+        column = unwrapped(column, spec, columns, key) if use.unwrapped else column
         if column.ids is None:
             found[tag] = column
-        elif len(spec.select) == 1 or (len(column.ids) == 1 and not tag):
+        elif len(spec.ids) == 1 or (len(column.ids) == 1 and not tag):
             found[tag] = replace(column, values=column.values[:, 0], ids=None)
         else:
             for one, values in zip(column.ids, column.values.T, strict=True):

@@ -19,13 +19,28 @@ from mdreduce.readers.source import Source
 from mdreduce.readers.unsupported import why_no_table
 
 if TYPE_CHECKING:
+    import numpy as np
     import xarray as xr
 
-__all__ = ["FORMATS", "BlockSummary", "Column", "list_blocks", "matching", "read"]
+__all__ = [
+    "FORMATS",
+    "TRAJECTORIES",
+    "BlockSummary",
+    "Column",
+    "format_of",
+    "list_blocks",
+    "matching",
+    "read",
+]
 
 # Each format's module. They are tried in this order, so those that accept most files come last.
 FORMATS = {
+    "h5md": "h5md",
     "netcdf": "netcdf",
+    "xtc": "gromacs_xtc",
+    "trr": "gromacs_trr",
+    "dcd": "dcd",
+    "extxyz": "extxyz",
     "edr": "gromacs_edr",
     "lammps-dump": "lammps_dump",
     "lammps-ave-correlate": "lammps_correlate",
@@ -46,6 +61,7 @@ FORMATS = {
     "ase": "ase",
     "table": "table",
 }
+TRAJECTORIES = ("xtc", "trr", "dcd", "h5md", "extxyz")
 
 
 class BlockSummary(NamedTuple):
@@ -74,16 +90,20 @@ def read(
     *,
     select: Iterable[int] | None = None,
     columns: Iterable[str] | None = None,
+    box: bool = False,
+    masses: "np.ndarray | None" = None,
 ) -> "xr.Dataset":
     """One block of an engine's output, on the dimension `time`, under the file's own column names.
 
     `format` is a key of `FORMATS`; by default the content decides. `block` counts from 0, or back from -1.
     `select` keeps the atoms, rows or chunks with those ids; files without them ignore it.
     `columns` keeps the columns that any of its names or patterns (with * and ?) match.
+    `box` adds what unwrapping needs to a trajectory or a dump: the coordinates `cell` and `drift`. The
+    drift is that of the centre of a trajectory's `masses`, which are equal by default.
     Raises `InputError` on bad input, and warns of whatever was skipped, repaired or assumed.
     """
     patterns = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    source = Source(Path(path), None if select is None else list(select), patterns)
+    source = Source(Path(path), None if select is None else list(select), patterns, box=box, masses=masses)
     blocks, attrs = _load(source, format)
     if not -len(blocks) <= block < len(blocks):
         raise source.error(
@@ -102,6 +122,11 @@ def list_blocks(path: str | Path, format: str | None = None) -> list[BlockSummar
     blocks, attrs = _load(source, format)
     _warn(source, blocks[-1:])
     return [_summarise(block, attrs) for block in blocks]
+
+
+def format_of(path: str | Path) -> str:
+    """The format that the file's content suggests."""
+    return _recognise(Source(Path(path)))
 
 
 def _summarise(block: Block, attrs: dict[str, Any]) -> BlockSummary:

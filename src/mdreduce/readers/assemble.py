@@ -84,6 +84,8 @@ def attrs_of(block: Block, clock: Clock) -> dict[str, Any]:
     """The segments' attributes, where later ones override. A block is thermostatted if any part is."""
     said = [segment.attrs for segment in block.segments]
     attrs = {key: value for one in said for key, value in one.items()}
+    if not all("volume" in one for one in said):
+        attrs.pop("volume", None)
     for key in ("timestep", "timestep_ps"):
         if len({one.get(key) for one in said}) > 1:
             del attrs[key]
@@ -140,6 +142,9 @@ def to_dataset(source: Source, block: Block, clock: Clock, attrs: dict[str, Any]
     coords: dict[str, Any] = {"time": ("time", clock.time, {"units": clock.unit})}
     if clock.step is not None:
         coords["step"] = ("time", clock.step)
+    if all(segment.cell is not None for segment in block.segments):
+        coords["cell"] = (("time", "edge", "axis"), block.gather("cell"))
+        coords["drift"] = (("time", "axis"), block.gather("drift"))
     if ids is not None:
         dims.append(block.pieces[-1].segment.dimension)
         coords[dims[1]] = ids

@@ -38,7 +38,7 @@ class Block:
         return list({id(piece.segment): piece.segment for piece in self.pieces}.values())
 
     def gather(self, name: str) -> np.ndarray:
-        """The segments' `step` or `time` at this block's rows."""
+        """The segments' `step`, `time`, `cell` or `drift` at this block's rows."""
         parts = [piece.of(getattr(piece.segment, name)) for piece in self.pieces]
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
@@ -132,9 +132,12 @@ def _whole_steps(segment: Segment) -> np.ndarray:
 def take(segment: Segment, keep: np.ndarray, note: str = "") -> Segment:
     if keep.all():
         return segment
-    step, time = (None if clock is None else clock[keep] for clock in (segment.step, segment.time))
+    per_row = (segment.step, segment.time, segment.cell, segment.drift)
+    step, time, cell, drift = (None if rows is None else rows[keep] for rows in per_row)
     notes = [*segment.notes, note.format(np.count_nonzero(~keep))] if note else segment.notes
-    return replace(segment, values=segment.values[keep], step=step, time=time, notes=notes)
+    return replace(
+        segment, values=segment.values[keep], step=step, time=time, cell=cell, drift=drift, notes=notes
+    )
 
 
 def _without_damaged_clocks(segment: Segment) -> Segment:

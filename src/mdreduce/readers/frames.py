@@ -1,6 +1,6 @@
 """Frames with one line for each atom, row or chunk, streamed into an array (frames, ids, columns)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Frames:
         self.expected: list[int] = []
         self.received: list[int] = []
         self.damaged_frames: set[int] = set()
+        self.on_lines: Callable[[np.ndarray, np.ndarray, np.ndarray], None] | None = None
+        """Is shown the frame, id and values of every line, selected or not."""
         self._parsed: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def add(self, bodies: Sequence[bytes]) -> None:
@@ -76,6 +78,8 @@ class Frames:
             self.damaged_frames.update(frame[values[:, 0] != ids].tolist())
         if self.id_column is not None:
             ids = np.nan_to_num(values[:, self.id_column]).clip(-1, 2.0**62).astype(np.int64)
+        if self.on_lines:
+            self.on_lines(frame, ids, values)
         if self.source.select is not None:
             chosen = np.isin(ids, self.source.select)
             frame, ids, values = frame[chosen], ids[chosen], values[chosen]

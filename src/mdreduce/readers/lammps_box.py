@@ -1,9 +1,12 @@
-"""Cartesian coordinates from a dump's scaled ones, which are fractions of the box's edge vectors."""
+"""A dump's box, and what follows from it: Cartesian coordinates from scaled ones, and the atoms' drift."""
 
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from mdreduce.readers.drift import Drift
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source
 
@@ -18,10 +21,8 @@ def derivable(names: Sequence[str]) -> list[str]:
 
 def add_cartesian(source: Source, segment: Segment, names: list[str], boxes: list[bytes]) -> None:
     """Append these coordinates to the segment. `boxes` has each frame's text after "ITEM: BOX BOUNDS"."""
-    try:
-        cells = np.array([_cell(box) for box in boxes]).reshape(-1, 4, 3)
-    except (ValueError, IndexError):
-        raise source.error("a frame's BOX BOUNDS are missing or damaged, so it cannot be unscaled.") from None
+    if (cells := cells_of(boxes)) is None:
+        raise source.error("a frame's BOX BOUNDS are missing or damaged, so it cannot be unscaled.")
     scaled = {column.name: segment.values[..., place] for place, column in enumerate(segment.columns)}
     source.reserve(segment.values[..., :1].size * len(names))
     added = []
@@ -41,6 +42,72 @@ def add_cartesian(source: Source, segment: Segment, names: list[str], boxes: lis
     segment.columns += map(Column, names)
 
 
+def cells_of(boxes: Sequence[bytes]) -> np.ndarray | None:
+    """(frames, 4, 3), as `Segment.cell`; None if a box is missing or damaged."""
+    try:
+        return np.array([_cell(box) for box in boxes]).reshape(-1, 4, 3)
+    except (ValueError, IndexError):
+        return None
+
+
+def periodic_axes(box: bytes) -> str:
+    """Old dumps name no boundaries, and are taken as periodic."""
+    flags = re.findall(rb"\b[pfsm]{2}\b", box.partition(b"\n")[0]) or [b"pp"] * 3
+    return "".join(axis for axis, flag in zip("xyz", flags, strict=False) if flag == b"pp")
+
+
+class DumpDrift:
+    """Gathers each frame's lines, which come in pieces and in any order, and shows them to a `Drift`."""
+
+    def __init__(self, names: list[str], boxes: list[bytes], steps: list[float], atoms: int) -> None:
+        """`boxes` and `steps` grow as the dump is read."""
+        self.names, self.boxes, self.steps, self.atoms = names, boxes, steps, atoms
+        self.kind = next((kind for kind in ("u", "su", "", "s") if self._places(f"{{}}{kind}")), "")
+        self.drift: Drift | None = None
+        self.frame = -1
+        self.parts: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def _places(self, pattern: str) -> dict[int, int]:
+        """The column of each axis that the dump has."""
+        wanted = enumerate(map(pattern.format, "xyz"))
+        return {axis: self.names.index(name) for axis, name in wanted if name in self.names}
+
+    def add(self, frame: np.ndarray, ids: np.ndarray, values: np.ndarray) -> None:
+        frames, starts = np.unique(frame, return_index=True)
+        for index, start, stop in zip(frames, starts, [*starts[1:], len(frame)], strict=False):
+            if index != self.frame:
+                self._end_frame()
+            self.frame = int(index)
+            self.parts.append((ids[start:stop], values[start:stop]))
+
+    def _end_frame(self) -> None:
+        parts, self.parts = self.parts, []
+        if (
+            sum(len(ids) for ids, _ in parts) != self.atoms
+            or (cell := cells_of([self.boxes[self.frame]])) is None
+        ):
+            return
+        ids, values = map(np.concatenate, zip(*parts, strict=True))
+        values, edges = values[np.argsort(ids)].T, cell[0, :3]
+        if not np.linalg.det(edges) > 0:
+            return
+        scaled, images = np.zeros((3, self.atoms)), {} if "u" in self.kind else self._places("i{}")
+        places = self._places(f"{{}}{self.kind}")
+        scaled[list(places)] = values[list(places.values())]
+        scaled = scaled if "s" in self.kind else np.linalg.inv(edges).T @ scaled
+        scaled[list(images)] += values[list(images.values())]
+        if self.drift is None:
+            masses = values[self.names.index("mass")] if "mass" in self.names else None
+            self.drift = Drift(periodic_axes(self.boxes[self.frame]), masses)
+        is_unwrapped = "u" in self.kind or len(images) >= len(places)
+        self.drift.add(self.frame, self.steps[self.frame], scaled, edges, is_unwrapped)
+
+    def result(self) -> np.ndarray:
+        self._end_frame()
+        return (self.drift or Drift("")).result(len(self.steps))
+
+
+@lru_cache(maxsize=1)
 def _cell(box: bytes) -> np.ndarray:
     """The three edge vectors and the origin, as rows."""
     kind, *lines = box.split(b"\n")

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Iterator
-from itertools import compress
+from itertools import chain, compress, islice
 
 import numpy as np
 
 from mdreduce.core.unit_styles import LAMMPS_STYLES
 from mdreduce.readers.frames import Frames
-from mdreduce.readers.lammps_box import CARTESIAN, add_cartesian, derivable
+from mdreduce.readers.lammps_box import (
+    CARTESIAN,
+    DumpDrift,
+    add_cartesian,
+    cells_of,
+    derivable,
+    periodic_axes,
+)
 from mdreduce.readers.lammps_columns import in_style, quantity_of
 from mdreduce.readers.numbers import is_number, to_number
 from mdreduce.readers.segment import Column, Segment
 from mdreduce.readers.source import Source, decode
+from mdreduce.readers.trajectory import volume_attrs
 
 ITEM = b"ITEM: "
 # These match up to the next ITEM, even in mid-line, where a killed run's dump was appended to.
@@ -26,6 +34,9 @@ HEADER = re.compile(
 LONGEST_HEADER = 10_000
 YAML_START = re.compile(rb"---\s+creator: LAMMPS")
 MOST_ATOMS = 10**10
+# Fewer atoms than this cannot be said to fill a box, and so show no drift.
+FEWEST_DRIFTING = 8
+BOXES_FOR_VOLUME = 1000
 
 
 def recognises(head: bytes) -> bool:
@@ -40,6 +51,7 @@ def segments(source: Source) -> Iterator[Segment]:
     frames: Frames | None = None
     derived: list[str] = []
     boxes: list[bytes] = []
+    drift: DumpDrift | None = None
     header, units, atoms, in_frame = b"", b"", -1, False
     for chunk in _chunks(source):
         parts = iter(HEADER.split(chunk) if b":" in chunk else [chunk])
@@ -54,11 +66,13 @@ def segments(source: Source) -> Iterator[Segment]:
             if frames is None or (names != header and names.strip() != header.strip()):
                 if frames:
                     frames.add(bodies)
-                    yield _segment(frames, units, derived, boxes)
+                    yield _segment(frames, units, derived, boxes, drift)
                 frames, derived = _open(source, decode(names).split())
                 header, bodies, boxes = names, [b""], []
-            if derived:
-                boxes.append(box or b"")
+                if source.box and atoms >= FEWEST_DRIFTING:
+                    drift = DumpDrift(decode(names).split(), boxes, frames.steps, atoms)
+                    frames.on_lines = drift.add
+            boxes.append(boxes[-1] if boxes and box == boxes[-1] else box or b"")
             frames.steps.append(float(step))
             frames.times.append(to_number(time) if time and is_number(time) else np.nan)
             frames.expected.append(atoms)
@@ -66,7 +80,17 @@ def segments(source: Source) -> Iterator[Segment]:
         if frames:
             frames.add(bodies)
     if frames:
-        yield _segment(frames, units, derived, boxes)
+        yield _segment(frames, units, derived, boxes, drift)
+
+
+def first_frame(source: Source) -> dict[str, list[str]]:
+    """The first frame's columns, as text."""
+    if not (header := HEADER.search(source.head)) or not (header[2] or b"").strip().isdigit():
+        return {}
+    lines = chain.from_iterable(chunk.splitlines() for chunk in source.chunks())
+    next(line for line in lines if line.startswith(ITEM + b"ATOMS"))
+    rows = [decode(line).split() for line in islice(lines, min(int(header[2]), MOST_ATOMS))]
+    return dict(zip(decode(header[6]).split(), map(list, zip(*rows, strict=False)), strict=False))
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
@@ -109,12 +133,21 @@ def _open(source: Source, names: list[str]) -> tuple[Frames, list[str]]:
     return Frames(source, [Column(name) for name in names], id_column, patterns=patterns), derived
 
 
-def _segment(frames: Frames, units: bytes, derived: list[str], boxes: list[bytes]) -> Segment:
+def _segment(
+    frames: Frames, units: bytes, derived: list[str], boxes: list[bytes], drift: DumpDrift | None
+) -> Segment:
     segment = frames.segment("atom", attrs={})
+    boxes = list(compress(boxes, whole := frames.whole()))
     if derived:
-        add_cartesian(frames.source, segment, derived, list(compress(boxes, frames.whole())))
+        add_cartesian(frames.source, segment, derived, boxes)
     style = name if (name := decode(units).strip()) in LAMMPS_STYLES else None
     if style:
         segment.attrs["unit_style"], segment.time_unit = style, LAMMPS_STYLES[style].time
     segment.columns = [in_style(column, quantity_of(column.name), style) for column in segment.columns]
+    cells = cells_of(boxes if frames.source.box else boxes[:: 1 + len(boxes) // BOXES_FOR_VOLUME])
+    if boxes and cells is not None and np.isfinite(cells).all() and (np.linalg.det(cells[:, :3]) > 0).all():
+        segment.attrs |= volume_attrs(cells[:, :3], LAMMPS_STYLES[style].length if style else "")
+        if frames.source.box:
+            segment.cell, segment.attrs["periodic"] = cells, periodic_axes(boxes[0])
+            segment.drift = drift.result()[whole] if drift else np.zeros((len(boxes), 3))
     return segment

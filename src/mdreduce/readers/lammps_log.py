@@ -208,8 +208,11 @@ class Log:
             self.minimisations += 1
             self.setup.finish_run()
             return
-        self.found.append(self._segment(table))
+        self.found.append(segment := self._segment(table))
         self.setup.finish_run()
+        names = [column.name for column in segment.columns]
+        if "Volume" in names and len(segment.values):
+            self.setup.volume = float(segment.values[-1, names.index("Volume")])
 
     def _segment(self, table: Table) -> Segment:
         setup, values, notes = self.setup, table.rows.values(), []

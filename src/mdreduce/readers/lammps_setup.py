@@ -1,6 +1,7 @@
 """What a LAMMPS log says about a run outside its thermo table: units, timestep, fixes and column names."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -23,8 +24,10 @@ PASSIVE = re.compile(r"ave/.*|print|store/.*|vector|halt|balance|property/atom|e
 FRICTION = ("gran", "lubricate", "sph", "sdpd", "edpd", "mdpd", "tdpd")
 COMMAND = re.compile(
     r"units|timestep|create_box|read_|echo|clear|thermo_|(un)?fix|pair_style|reset_t|run|minimize"
-    r"|compute\s|variable\s|velocity|displace_atoms|change_box|dimension"
+    r"|compute\s|variable\s|velocity|displace_atoms|change_box|dimension|boundary"
 )
+BAROSTAT = re.compile(r".*(np[th]|press/|deform|box/relax|msst|bocs).*")
+BOX_LINE = re.compile(r"(?:Created )?(?:orthogonal|.*triclinic) box = \(([^()]*)\) to \(([^()]*)\)")
 WORD = re.compile(r'''"""(.*?)"""|"([^"]*)"|'([^']*)'|(#.*|[^\s#]+)''')
 SET_UP_LINE = re.compile(r"(Unit style|Time step) *: *(\S+)$")
 DEFAULT_KEYWORDS = ["step", "temp", "epair", "emol", "etotal", "press"]
@@ -51,6 +54,9 @@ class Setup:
     last_run: tuple[str | None, float | None] = (None, None)
     """The units and timestep of the run before, which a restart file written by it restores."""
     dimension: int = 3
+    volume: float | None = None
+    """The box's volume as it was last shown, unless something may have changed it since."""
+    shrink_wrapped: bool = False
     normalised: bool | None = None
     keywords: list[str] = field(default_factory=DEFAULT_KEYWORDS.copy)
     renamed: dict[str, str] = field(default_factory=dict)
@@ -76,6 +82,11 @@ class Setup:
         )
 
     @property
+    def box_may_change(self) -> bool:
+        has_barostat = any(BAROSTAT.fullmatch(fix[0]) for fix in self.defined.fixes.values())
+        return has_barostat or self.shrink_wrapped or not self.fully_echoed
+
+    @property
     def is_normalised(self) -> bool:
         return self.units == "lj" if self.normalised is None else self.normalised
 
@@ -92,6 +103,10 @@ class Setup:
                 self.timestep_was_printed = True
             elif found[2] in LAMMPS_STYLES:
                 self.units = found[2]
+        elif box := BOX_LINE.match(line):
+            with suppress(ValueError):
+                low, high = (np.array(corner.split(), float) for corner in box.groups())
+                self.volume = float(np.prod(high - low))
         elif line.startswith("Setting up "):
             self.minimising = "minimization" in line
         elif line.startswith("LAMMPS ("):
@@ -108,6 +123,8 @@ class Setup:
                 self.units, self.timestep = style, Timestep(LAMMPS_STYLES[style].timestep)
             case ["timestep", value]:
                 self._set_timestep(value)
+            case ["boundary", *kinds]:
+                self.shrink_wrapped = bool({"s", "m"} & set("".join(kinds)))
             case ["dimension", "2"]:
                 self.dimension = 2
             case ["create_box" | "read_data", *_] if self.seen_from_start and self.units is None:
@@ -144,6 +161,8 @@ class Setup:
         self.defined.complete = self.fully_echoed
 
     def finish_run(self) -> None:
+        if self.box_may_change:
+            self.volume = None
         if not self.minimising:
             self.clock_was_reset = self.was_disturbed = False
             # What fix dt/reset left, or what a command that is not echoed set, holds only if it is measured.
@@ -204,6 +223,7 @@ class Setup:
     def attrs(self) -> dict[str, Any]:
         styles = [fix[0] for fix in self.defined.fixes.values()]
         known: dict[str, Any] = {"unit_style": self.units, "dimension": self.dimension == 2 and 2}
+        known["volume"] = not self.box_may_change and self.volume
         if self.timestep_varies:
             known["timestep_varies"] = 1
         else:

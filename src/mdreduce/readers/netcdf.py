@@ -135,9 +135,13 @@ def _column(name: str, array: "xr.DataArray", across: Hashable) -> Column:
 def _attrs(data: "xr.Dataset") -> dict[str, Any]:
     """The attributes that `read` gives, so that a Dataset saved from it reads back the same."""
     numbers: tuple[str, ...] = ("atoms", "dimension", "degrees_of_freedom", "thermostatted")
-    numbers += ("timestep", "timestep_ps", "timestep_varies")
+    numbers += ("timestep", "timestep_ps", "timestep_varies", "volume")
     attrs = {key: data.attrs[key].item() for key in numbers if isinstance(data.attrs.get(key), np.number)}
-    attrs |= {key: str(data.attrs[key]) for key in ("unit_style", "engine_error") if key in data.attrs}
+    attrs |= {
+        key: str(data.attrs[key])
+        for key in ("unit_style", "engine_error", "volume_unit")
+        if key in data.attrs
+    }
     if attrs.get("unit_style") not in UNIT_STYLES:
         attrs.pop("unit_style", None)
     return attrs

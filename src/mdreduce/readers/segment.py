@@ -40,6 +40,10 @@ class Segment:
     attrs: dict[str, Any] = field(default_factory=dict)
     dimension: str = ""
     ids: np.ndarray | None = None
+    cell: np.ndarray | None = None
+    """(rows, 4, 3): the box's three edge vectors and its origin."""
+    drift: np.ndarray | None = None
+    """(rows, 3): the step of the centre of mass into each row, in fractions of the edges."""
     damaged: list[bytes] = field(default_factory=list)
     """Lines that were dropped."""
     notes: list[str] = field(default_factory=list)

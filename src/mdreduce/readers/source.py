@@ -43,6 +43,9 @@ class Source:
     select: Sequence[int] | None = None
     columns: Sequence[str] | None = None
     summary_only: bool = False
+    box: bool = False
+    """Whether each frame's box and the drift of its atoms are wanted."""
+    masses: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
     values_held: int = 0
 

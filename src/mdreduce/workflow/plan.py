@@ -9,7 +9,7 @@ from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.limits import MOST_FILES_IN_STUDY
 from mdreduce.config.study import Study
 from mdreduce.core.errors import InputError
-from mdreduce.ensemble.discovery import find_runs
+from mdreduce.ensemble.discovery import find_runs, topology_of
 from mdreduce.workflow.code import code_hash
 from mdreduce.workflow.dependencies import dependencies_version
 from mdreduce.workflow.digests import Digests, file_statuses
@@ -154,6 +154,8 @@ def _find_all_runs(study: Study) -> dict[str, dict[str, list[Path]]]:
             runs[name] = find_runs(ensemble.files)
         except InputError as error:
             raise InputError(f"ensembles.{name}.{error}") from None
+        for run, files in runs[name].items():
+            files += map(Path, topology_of(ensemble.topology, run))
         count += sum(map(len, runs[name].values()))
         if count > MOST_FILES_IN_STUDY:
             raise InputError(f"ensembles: they have over {MOST_FILES_IN_STUDY:,} files. Split the study.")
