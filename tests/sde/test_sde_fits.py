@@ -62,7 +62,7 @@ def test_euler_adds_its_known_bias_to_the_friction(ringing):
     fit = mdreduce.fit(
         ringing.isel(run=slice(4)), model="oscillator", observe=["position", "velocity"], likelihood="euler"
     )
-    assert 2 * fit["decay_rate"]["estimate"] == pytest.approx(0.01 + 0.1 / 2, rel=0.1)
+    assert 2 * fit.metrics["stopped_at"]["decay_rate"] == pytest.approx(0.01 + 0.1 / 2, rel=0.1)
     assert any("Euler" in warning for warning in fit.metrics["warnings"])
 
 
@@ -92,9 +92,10 @@ def test_gle_finds_the_kernel(with_memory):
     assert kernel["model"].to_numpy() == pytest.approx(8 * np.exp(-2 * kernel["x"].to_numpy()), abs=0.5)
 
 
-def test_langevin_ranks_last_and_says_that_the_data_have_memory(with_memory):
+def test_langevin_ranks_last_and_its_diffusion_is_withheld(with_memory):
     assert compare(with_memory)["fit"].iloc[-1] == "langevin"
-    assert any("have memory" in warning for warning in with_memory["langevin"].metrics["warnings"])
+    assert np.isnan(with_memory["langevin"]["diffusion_coefficient"]["estimate"])
+    assert any("with memory" in warning for warning in with_memory["langevin"].metrics["warnings"])
 
 
 def test_single_runs_have_true_error_bars_when_the_innovations_are_not_gaussian():

@@ -46,7 +46,7 @@ def test_kalman_likelihood_is_the_dense_gaussian_on_an_uneven_grid():
     likelihood, rows = likelihood_of(
         Filter, Gle, UNEVEN, {"velocity": values}, {"terms": 2, "oscillating": 1}
     )
-    expected = dense_nll(memory.rates((True, False), GLE), 1.3**2, UNEVEN, values - 0.2)
+    expected = dense_nll(memory.rates(memory.Form((True, False)), GLE), 1.3**2, UNEVEN, values - 0.2)
     assert nll(likelihood, rows, GLE) == pytest.approx(expected, rel=1e-6)
 
 
@@ -155,8 +155,8 @@ def test_every_order_is_fitted_by_least_squares():
 @settings(derandomize=True, max_examples=20, deadline=None)
 @given(st.lists(st.booleans(), min_size=1, max_size=3), st.integers(0, 1000))
 def test_any_kernel_integrates_to_the_friction_and_gives_its_diffusion_coefficient(kinds, seed):
-    random, kinds = np.random.default_rng(seed), tuple(kinds)
-    names = ["diffusion_coefficient", "thermal_speed", *dict(memory.term_names(kinds))]
+    random, kinds = np.random.default_rng(seed), memory.Form(tuple(kinds))
+    names = ["diffusion_coefficient", "thermal_speed", *dict(kinds.names())]
     p = {name: random.uniform(0.7, 2) for name in names}
     time, friction = np.linspace(0, 200, 40_001), p["thermal_speed"] ** 2 / p["diffusion_coefficient"]
     assert trapezoid(memory.kernel(kinds, p, time), time) == pytest.approx(friction, rel=1e-4)

@@ -13,6 +13,7 @@ import xarray as xr
 from mdreduce.checks.held import held_parameters
 from mdreduce.checks.outcome import Outcome
 from mdreduce.checks.verdict import judge
+from mdreduce.checks.widening import widened
 from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.fit import FitSettings
 from mdreduce.core.findings import Direct, Evidence, Finding, Repair
@@ -70,6 +71,7 @@ def build_fit(
     origin: Origin, attempt: Attempt, repairs: Sequence[Repair], of_input: Sequence[Finding]
 ) -> Fit:
     _, _, plan, found, summary, validation, _ = attempt.outcome
+    summary = widened(summary, attempt.evidence, found.likelihood.model)
     findings = [*(each for each in attempt.evidence if isinstance(each, Finding)), *of_input]
     direct = {each.name: each._asdict() for each in attempt.evidence if isinstance(each, Direct)}
     likelihood, model, table = found.likelihood, found.likelihood.model, summary.parameters

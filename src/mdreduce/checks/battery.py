@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 from mdreduce.checks.held import check_held
 from mdreduce.checks.outcome import Outcome
 from mdreduce.checks.predictions import check_predictions
+from mdreduce.checks.simulated import check_simulated
 from mdreduce.core.findings import Evidence
 
 CHECKS: list[Callable[[Outcome], Iterable[Evidence]]] = [
     check_held,
     check_predictions,
+    check_simulated,
 ]
 
 

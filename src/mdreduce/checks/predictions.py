@@ -7,7 +7,6 @@ import numpy as np
 from mdreduce.checks.outcome import Outcome
 from mdreduce.core.findings import Finding
 from mdreduce.core.series import correlated_rows
-from mdreduce.core.whiteness import memory
 from mdreduce.inference.plan import Estimate
 from mdreduce.prediction.validate import Validation
 
@@ -52,15 +51,9 @@ def _bands(validation: Validation) -> Iterator[Finding]:
 
 def _residuals(found: Estimate, validation: Validation) -> Iterator[Finding]:
     for name, whitened in validation.whitened.items():
-        if found.likelihood.stochastic:
-            if (strongest := memory(whitened)) is not None:
-                yield Finding(
-                    f"The data have memory that the model lacks: its innovations in {name} are not white "
-                    f"(their correlation reaches {strongest:.2f}). Compare a model with memory, such as gle "
-                    "or markov."
-                )
-        elif (
-            not found.rests_on_replicas
+        if (
+            not found.likelihood.stochastic
+            and not found.rests_on_replicas
             and (rows := np.median([*map(correlated_rows, whitened)])) > MOST_CORRELATED_ROWS
         ):
             yield Finding(

@@ -34,4 +34,14 @@ class Direct(NamedTuple):
     method: str
 
 
-Evidence = Finding | Direct
+class ModelError(NamedTuple):
+    """An error in a quantity that comes from the model's form. It widens the quantity's interval."""
+
+    name: str
+    sd: float
+    """As a share of the quantity."""
+    includes_noise: bool = False
+    """Whether it is the whole error, so that the fit's own is not added to it."""
+
+
+Evidence = Finding | Direct | ModelError

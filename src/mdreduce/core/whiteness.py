@@ -7,8 +7,6 @@ from scipy.special import chdtrc
 
 LAGS = 20
 FALSE_ALARMS = 1e-3
-# Enough data reject any model. It has failed only if its memory is off by this much as well.
-STRONG_CORRELATION, STRONG_SUM = 0.1, 0.25
 
 
 def correlations(scores: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -28,12 +26,3 @@ def is_white(scores: Sequence[np.ndarray]) -> bool:
     """By the Box–Pierce test, on the first two lags, where smoothness shows, and on all."""
     correlation, pairs = correlations(scores)
     return all(chdtrc(lags, np.sum((pairs * correlation**2)[:lags])) > FALSE_ALARMS for lags in (2, LAGS))
-
-
-def memory(scores: Sequence[np.ndarray]) -> float | None:
-    """The strongest correlation, if the scores are far from white."""
-    correlation, pairs = correlations(scores)
-    strongest = float(correlation[np.abs(correlation).argmax()])
-    chance = 3 * np.sqrt(np.sum((pairs > 0) / np.maximum(pairs, 1)))
-    strong = abs(strongest) > STRONG_CORRELATION or abs(correlation.sum()) > max(STRONG_SUM, chance)
-    return strongest if strong and not is_white(scores) else None

@@ -1,5 +1,6 @@
 """Choose the likelihood for a fit, and check the names in its config."""
 
+from dataclasses import replace
 from functools import singledispatch
 
 from mdreduce.config.fit import FitSettings
@@ -10,7 +11,7 @@ from mdreduce.inference.stochastic_plan import plan_stochastic, stochastic_likel
 from mdreduce.inference.trajectory_plan import error_model, plan_trajectory, trajectory_likelihood
 from mdreduce.likelihoods.protocol import Likelihood
 from mdreduce.models.autoregressive import Autoregressive
-from mdreduce.models.bound import BoundModel
+from mdreduce.models.bound import BoundModel, bind
 from mdreduce.models.protocol import Model
 
 
@@ -20,10 +21,21 @@ def plan_fit(model: BoundModel, settings: FitSettings, seed: int = 0) -> Plan:
         from mdreduce.inference.training.plan import plan_training
 
         return plan_training(model, settings, seed)
+    model = _with_chosen_options(model, settings)
     kind = choose_likelihood(model.equations, model, settings)
     return (
         plan_trajectory(model, settings) if kind == "trajectory" else plan_stochastic(model, settings, kind)
     )
+
+
+def _with_chosen_options(model: BoundModel, settings: FitSettings) -> BoundModel:
+    """Unless they would take away a parameter that the config names."""
+    if not (options := model.hooks.options_for_data(model)):
+        return model
+    chosen = bind(type(model.equations), replace(model.setting, options={**model.setting.options, **options}))
+    named = [*settings.constants, *settings.start, *settings.priors, *settings.per_condition]
+    lost = model.parameters.keys() - chosen.parameters.keys()
+    return model if lost.intersection([*named, *(settings.per_run or [])]) else chosen
 
 
 def likelihood_for(model: BoundModel, choices: Choices) -> Likelihood:

@@ -1,6 +1,6 @@
 """Set up the fit of an SDE: its structure, its start and its stride."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from mdreduce.config.fit import FitSettings
 from mdreduce.core import strides
 from mdreduce.core.errors import InputError
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Evidence, Finding, ModelError
 from mdreduce.core.series import autocorrelation
 from mdreduce.core.strides import Trial
+from mdreduce.inference.line_plan import near_line
 from mdreduce.inference.parametric import estimate
 from mdreduce.inference.plan import Choices, Plan
 from mdreduce.inference.sweep import Sweep, stride_curves
@@ -30,6 +31,10 @@ STARTS_TRIED = 2
 MOST_WATCHED = 2
 # Below this, a sum over rows overstates the integral of an exponential correlation by over a tenth.
 LEAST_CORRELATION = 0.3
+# The relative change between the last two strides beyond which an unsettled quantity is withheld.
+LARGEST_DRIFT = 0.15
+# In the log-likelihood: a frequency or its alias is excluded if the other is this much likelier.
+DECISIVE = 7.0
 
 
 def stochastic_likelihood(model: BoundModel, choices: Choices, substeps: int = 2) -> Stochastic:
@@ -55,10 +60,17 @@ def plan_stochastic(model: BoundModel, settings: FitSettings, kind: str) -> Plan
     starts = as_table(
         [_complete(draft, model.guesses(run)[0] if differ else candidates[0], run) for run in runs]
     )
-    watched = [name for name in model.headline if name in (*draft.free, *model.derived)] or draft.free
+    measured = [*draft.free, *(name for name, inputs in model.dependence.derived.items() if inputs)]
+    watched = [name for name in model.headline if name in measured] or draft.free
     watched = watched[:MOST_WATCHED]
     sweep = Sweep(draft, starts, own, watched)
     first, start = _first_trial(sweep, candidates)
+    findings = [*model.hooks.cautions(), *_too_sparse(model.setting), *_aliases(sweep, first, start)]
+    misfits = kind == "filter" and not (first.adequate or settings.stride)
+    if misfits and (near := near_line(draft, [*candidates, start | first.result.values])):
+        line, start, methods = near
+        starts |= {name: np.full(len(runs), start[name]) for name in line.free if name not in own}
+        return Plan(line, starts, choices, methods, estimate, findings)
     trials = sweep.climb(first, start, past_a_period=kind != "euler")
     # Euler's bias only grows with the stride.
     stride = settings.stride or (1 if kind == "euler" else strides.choose(trials).stride)
@@ -74,7 +86,7 @@ def plan_stochastic(model: BoundModel, settings: FitSettings, kind: str) -> Plan
         name: np.full(len(runs), used.result.values[name]) for name in likelihood.free if name not in own
     }
     units = {name: model.unit_of({**likelihood.parameters, **model.derived}[name]) for name in watched}
-    findings = _stride_findings(trials, used, watched[0], kind)
+    findings += _stride_findings(trials, used, watched, kind)
     curves = stride_curves(trials, stride, units)
     return Plan(likelihood, starts, choices, _methods(likelihood, choices), estimate, findings, curves)
 
@@ -85,40 +97,82 @@ def _plan_structure(model: BoundModel, structure: Structure, choices: Choices) -
     likelihood = stochastic_likelihood(model, choices)
     starts = as_table([_complete(likelihood, structure.start, run) for run in model.setting.runs])
     methods = f"{structure.methods} {_methods(likelihood, choices)}"
-    return Plan(likelihood, starts, choices, methods, estimate, _too_sparse(model.setting), structure.curves)
+    findings = [*structure.findings, *_too_sparse(model.setting), *_barely_correlated(model)]
+    return Plan(likelihood, starts, choices, methods, estimate, findings, structure.curves)
 
 
-def _stride_findings(trials: Sequence[Trial], used: Trial, name: str, kind: str) -> list[Finding]:
+def _stride_findings(
+    trials: Sequence[Trial], used: Trial, watched: Sequence[str], kind: str
+) -> list[Evidence]:
+    """If the stride used is not on the plateau, its distance from there is an error of the model."""
     settled = strides.plateau(trials)
     if len(trials) == 1 or (settled and settled.stride <= used.stride):
         return []
     if kind == "euler":
-        cause = "Euler's step is biased here. Use likelihood: auto."
+        remedy = "Euler's step is biased here. Use likelihood: auto."
     elif settled:
-        cause = f"It settles from stride {settled.stride} on. Remove `stride`."
+        remedy = f"It settles from stride {settled.stride} on. Remove `stride`."
     else:
-        cause = "It does not settle, so the interval leaves out the model's own error."
-    first, last = trials[0].estimates[0], trials[-1].estimates[0]
-    return [Finding(f"The fit changes with the stride: {name} goes from {first:.3g} to {last:.3g}. {cause}")]
+        remedy = "It does not settle, so the model lacks a slower motion. Try one with memory, such as gle."
+    other = settled or trials[-2 if used is trials[-1] else -1]
+    evidence: list[Evidence] = []
+    for index, name in enumerate(watched):
+        here, there = used.estimates[index], other.estimates[index]
+        drift = abs(here - there) / max(abs(here), abs(there), 1e-300)
+        if drift > LARGEST_DRIFT and abs(here - there) > 3 * max(used.sd[index], other.sd[index]):
+            change = f"{name} goes from {trials[0].estimates[index]:.3g} to {trials[-1].estimates[index]:.3g}"
+            evidence.append(Finding(f"The fit changes with the stride: {change}. {remedy}", withholds=[name]))
+        else:
+            # If the bias falls as 1/stride, what is left of it is this many times its last change.
+            evidence.append(ModelError(name, drift / (strides.GROWTH - 1)))
+    return evidence
 
 
-def _too_sparse(setting: Setting) -> list[Finding]:
-    """Of rows that lie too far apart to show a correlation."""
-    columns = [run.series(setting.observed[0])[1] for run in setting.sample]
-    count, lags = sum(map(len, columns)), min(10, *map(len, columns))
-    strongest = np.abs(sum(autocorrelation(v - v.mean(), lags)[1:] * len(v) for v in columns) / count).max()
-    remedy = "Save them more often."
-    if strongest < min(4 / np.sqrt(count), LEAST_CORRELATION):
-        return [
-            Finding(
-                f"The dynamics are not identified by the data, whose rows are uncorrelated. {remedy}", True
+def _aliases(sweep: Sweep, first: Trial, start: Values) -> Iterator[Finding]:
+    """Rows cannot tell a frequency from its mirror image past Nyquist's, but the wings of its line may."""
+    likelihood = sweep.likelihood
+    spacing, values = likelihood.model.setting.spacing, {**start, **first.result.values}
+    for name in likelihood.free:
+        if likelihood.parameters[name].seen_as != "line place" or not likelihood.linear:
+            continue
+        turn = values[name] * spacing
+        mirror = abs(2 * np.pi - turn) / spacing
+        rival = sweep.fit(1, values | {name: mirror})
+        gain = first.result.cost - rival.result.cost
+        # With under four rows to a period, the frequency needs evidence in its favour.
+        doubtful = gain > -DECISIVE if turn > np.pi / 2 else gain > DECISIVE and rival.adequate
+        if doubtful and (turn > np.pi or rival.result.values[name] * spacing > np.pi):
+            yield Finding(
+                f"The rows are too far apart to tell {name}: {values[name]:.4g} may be an alias of a higher "
+                f"frequency, such as {max(mirror, values[name]):.4g}. Save them more often.",
+                withholds=[name],
             )
-        ]
-    if strongest < LEAST_CORRELATION:
-        return [
-            Finding(f"The rows are barely correlated, so the fit misses what happens between them. {remedy}")
-        ]
-    return []
+
+
+def _correlations(setting: Setting, name: str) -> tuple[np.ndarray, int]:
+    """At the first lags but zero, and the number of rows behind them."""
+    columns = [run.series(name)[1] for run in setting.sample]
+    count, lags = sum(map(len, columns)), min(10, *map(len, columns))
+    return sum(autocorrelation(v - v.mean(), lags)[1:] * len(v) for v in columns) / count, count
+
+
+def _too_sparse(setting: Setting) -> Iterator[Finding]:
+    found = [_correlations(setting, name) for name in setting.observed]
+    if all(np.abs(each).max() < min(4 / np.sqrt(count), LEAST_CORRELATION) for each, count in found):
+        text = (
+            "The dynamics are not identified by the data, whose rows are uncorrelated. Save them more often."
+        )
+        yield Finding(text, fatal=True)
+
+
+def _barely_correlated(model: BoundModel) -> Iterator[Finding]:
+    """If the autocorrelation is over within a row, its integral is set by what lies between the rows."""
+    correlations, _ = _correlations(model.setting, model.setting.observed[0])
+    if np.abs(correlations).max() < LEAST_CORRELATION and 2 * correlations.sum() < 1:
+        yield Finding(
+            "The rows are barely correlated, so the fit misses what lies between them. Save them more often.",
+            withholds=[name for name, spec in model.parameters.items() if spec.seen_as == "integral"],
+        )
 
 
 def _check_data(setting: Setting, kind: str) -> None:

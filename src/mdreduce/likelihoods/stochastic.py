@@ -32,6 +32,8 @@ class Stochastic(Likelihood):
 
     fits_alone = False
     stochastic = True
+    band: tuple[float, float] | None = None
+    """The only frequencies that it scores, in radians per row."""
 
     def __init__(
         self, model: BoundModel, stride: int = 1, substeps: int = 2, own: Mapping[str, Parameter] = {}
@@ -50,6 +52,7 @@ class Stochastic(Likelihood):
         noise = set().union(*(dependence.noise(name) or () for name in self.noisy)) - dynamics
         errors = {name: spec for name, spec in model.parameters.items() if name in noise}
         super().__init__(model, dynamics - set(self.unknown_start), {**errors, **own}, stride)
+        self.fitted_noise = [name for name in errors if name in self.free]
 
     def _noisy(self, model: BoundModel) -> Sequence[str]:
         """The observed variables whose `Model.noise` counts."""

@@ -8,6 +8,7 @@ import xarray as xr
 from jax import Array
 
 from mdreduce.config.section import Section
+from mdreduce.core.findings import Evidence
 from mdreduce.models.parameters import Parameter, Table, Values
 from mdreduce.models.protocol import Model
 from mdreduce.models.setting import Setting, Trace
@@ -25,6 +26,7 @@ class Structure(NamedTuple):
     methods: str
     """How it was chosen, in a sentence."""
     curves: Mapping[str, xr.Dataset]
+    findings: Sequence[Evidence] = ()
 
 
 class LocalTerms(NamedTuple):
@@ -57,6 +59,14 @@ class AdaptiveModel(Model):
 
     def check_on(self, bound: "BoundModel") -> None:
         """Raise an `InputError` if the model cannot be fitted to these data."""
+
+    def options_for_data(self, bound: "BoundModel") -> Mapping[str, Any]:
+        """Options that the config left open, and that the data decide before a likelihood is chosen."""
+        return {}
+
+    def cautions(self) -> Sequence[Evidence]:
+        """For an SDE, what this form of it cannot tell, whatever the fit finds."""
+        return ()
 
     def select_structure(self, bound: "BoundModel", stride: int | None) -> Structure | None:
         """For an SDE whose size depends on the data. `stride` is the config's."""

@@ -42,6 +42,9 @@ class Parameter:
     """Only some fits need it. The others hold it without a warning."""
     unsigned: bool = False
     """Zero or more in truth. It is bounded only under heavy-tailed errors, which could drive it far below."""
+    seen_as: Literal["integral", "spreading", "line place", "line width"] | None = None
+    """What measures it without an SDE: the integral of the observed variable's autocovariance, half the slope
+    of its mean square displacement, or the angular frequency or decay rate of its main spectral line."""
     prior_width: float = 10.0
     """Of the default prior, in e-folds if there is a minimum and else in typical sizes."""
     customary: str = ""

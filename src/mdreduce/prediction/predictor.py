@@ -54,7 +54,7 @@ class Predictor:
         self.process = process = process_for(likelihood)
         self.model, self.seed = likelihood.model, seed
         self.length = max(len(run.time) for run in runs)
-        self._predict = Batched(
+        self.predict = Batched(
             lambda rows, p, index: process.predict(
                 p, rows, process.variables, jax.random.fold_in(jax.random.key(seed), index)
             ),
@@ -67,7 +67,7 @@ class Predictor:
     def prepare(self, values: Table) -> None:
         """Start compiling for values like these."""
         setting = self.model.setting
-        self._predict.prepare(
+        self.predict.prepare(
             pack(setting.runs[:1], setting.observed, self.length), dict(values), np.arange(1)
         )
         if self.forecaster:
@@ -86,7 +86,7 @@ class Predictor:
 
     def __call__(self, runs: Sequence[Trace], values: Table) -> dict[str, list[Predicted]]:
         setting, index = self.model.setting, np.arange(len(runs))
-        found = self._predict(pack(runs, setting.observed, self.length), index, dict(values), index)
+        found = self.predict(pack(runs, setting.observed, self.length), index, dict(values), index)
         predicted = {}
         for k, name in enumerate(self.process.variables):
             period, each = setting.periods.get(name), []

@@ -92,15 +92,27 @@ class SdeProcess(Process):
         return rows.time[first], self.likelihood.state_at(p, rows.time[first], rows.values[first])
 
     def predict(self, p: Values, rows: Rows, variables: Sequence[str], key: Array) -> Prediction:
+        total = len(rows.time) * len(self.model.setting.runs)
+        return self._from_paths(
+            p, rows, variables, key, np.clip(SIMULATED_ROWS // total, FEWEST_PATHS, MOST_PATHS)
+        )
+
+    def sample(self, p: Values, rows: Rows, key: Array) -> Array:
+        """One simulated run (N, K) of all variables, without the cost of a band."""
+        return self._from_paths(p, rows, self.variables, key, 1).sample
+
+    def _from_paths(
+        self, p: Values, rows: Rows, variables: Sequence[str], key: Array, most: int
+    ) -> Prediction:
         likelihood, model, last = self.likelihood, self.model, min(self.window, len(rows.time) - 1)
         if self._needs_filter:
             time, (state, mean, variance) = rows.time[last:], self._filtered(p, rows, variables)
         else:
             origin, state = self._first_whole_row(p, rows)
             time, mean, variance = jnp.maximum(rows.time, origin), *jnp.zeros((2, 0, len(variables)))
-        total, count = len(rows.time) * len(model.setting.runs), 1
+        count = 1
         if likelihood.stochastic and not likelihood.linear:
-            count = int(np.clip(SIMULATED_ROWS / total, FEWEST_PATHS, MOST_PATHS))
+            count = int(most)
             p = {**p, **model.single_precision_weights}
         # One draw for all, since each takes long to compile.
         keys, size = jax.random.split(key, count + 1), count * len(state[0])

@@ -19,6 +19,7 @@ from mdreduce.core.grid import with_missing_rows
 from mdreduce.models.adaptive import Structure
 from mdreduce.models.autoregressive import Autoregressive
 from mdreduce.models.bound import BoundModel
+from mdreduce.models.builtin.position import refuse_integrated
 from mdreduce.models.parameters import Parameter, Values
 from mdreduce.models.setting import Setting
 
@@ -46,7 +47,7 @@ class Markov(Autoregressive):
         options = cls.Options.parse(setting.options, "options")
         return cls(
             parameters={
-                "diffusion_coefficient": Parameter("velocity^2*time", minimum=0),
+                "diffusion_coefficient": Parameter("velocity^2*time", minimum=0, seen_as="integral"),
                 "mean": Parameter("velocity", start=0, role="background"),
                 "coefficient": Parameter("1", start=0, role="background", shape=options.order or 1),
             },
@@ -64,6 +65,7 @@ class Markov(Autoregressive):
         return {"velocity": x[0] + p["mean"]}
 
     def select_structure(self, bound: BoundModel, stride: int | None) -> Structure:
+        refuse_integrated(bound.setting)
         series, spacing = _on_one_grid(bound.setting)
         mean, given = np.nanmean(np.concatenate(series)), self.options.order
 

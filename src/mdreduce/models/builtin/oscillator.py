@@ -182,8 +182,10 @@ class Oscillator(BuiltIn):
 
 def _parameters(setting: Setting, options: Oscillator.Options) -> dict[str, Parameter]:
     parameters = {
-        "decay_rate": Parameter("1/time", minimum=0),
-        "omega": Parameter("1/time", minimum=0, angular=True),
+        "decay_rate": Parameter(
+            "1/time", minimum=0, seen_as=None if options.amplitude_damping else "line width"
+        ),
+        "omega": Parameter("1/time", minimum=0, angular=True, seen_as="line place"),
         **mechanics.initial_state(setting),
         **mechanics.backgrounds(setting, unit_mass=2),
         "shape": Parameter("1", fixed=1),

@@ -1,9 +1,10 @@
-"""A position beside a velocity: the ratio of their units, and whether it was wrapped into a box."""
+"""A position beside a velocity: the ratio of their units, which is which, and whether it was wrapped."""
 
 import numpy as np
 
 from mdreduce.core import units
 from mdreduce.core.errors import InputError
+from mdreduce.core.long_times import wanders
 from mdreduce.models.parameters import Parameter
 from mdreduce.models.setting import Setting
 
@@ -20,6 +21,23 @@ def position_scale(setting: Setting) -> Parameter:
     if {"position", "velocity"} <= set(setting.observed):
         return Parameter("position/velocity/time", start=known, minimum=0, role="background")
     return Parameter("position/velocity/time", role="background", fixed=known)
+
+
+def refuse_integrated(setting: Setting) -> None:
+    """For a model of a velocity, or of any other rate whose autocorrelation has an integral."""
+    name = setting.observed[0]
+    if name == "position" or name in setting.periods or units.factor(setting.units.get(name, ""), "m"):
+        cause = "is a position"
+    elif wanders([run.series(name)[1] for run in setting.sample]):
+        cause = (
+            "does not forget its past within these runs, as if it were a position or another sum over time"
+        )
+    else:
+        return
+    raise InputError(
+        f"observe: {name} {cause}, and this model needs a velocity in a steady state. Observe one, or fit a "
+        "position with model: diffusion or langevin."
+    )
 
 
 def _refuse_wrapped(setting: Setting) -> None:
