@@ -7,7 +7,7 @@
 - Others, such as `sh` and `text`, are only shown.
 
 Pages that unpack the example start in an empty folder. The rest find it there, and also
-`runs/{run}/log.lammps`, `runs/{run}/velocity.dat`, `log.lammps` and `dump.gz`.
+`runs/{run}/log.lammps`, `runs/{run}/velocity.dat`, `log.lammps`, `dump.gz` and `water/`.
 """
 
 import __future__
@@ -39,6 +39,7 @@ FRAME += "ITEM: ATOMS id vx\n77 1\n"
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     shutil.copytree(CHECKOUT / "example", folder / "example")
+    shutil.copytree(CHECKOUT / "docs/water", folder / "water")
     shutil.copy(CHECKOUT / "config.yaml", folder)
     for packed in (folder / "example").rglob("*.gz"):
         plain = folder / packed.relative_to(folder / "example").with_suffix("")

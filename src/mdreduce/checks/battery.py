@@ -6,12 +6,15 @@ from mdreduce.checks.held import check_held
 from mdreduce.checks.outcome import Outcome
 from mdreduce.checks.predictions import check_predictions
 from mdreduce.checks.simulated import check_simulated
+from mdreduce.checks.spectral import check_integral, check_mean
 from mdreduce.core.findings import Evidence
 
 CHECKS: list[Callable[[Outcome], Iterable[Evidence]]] = [
     check_held,
     check_predictions,
     check_simulated,
+    check_integral,
+    check_mean,
 ]
 
 

@@ -10,6 +10,10 @@ BUILT_IN = {
     "markov": "builtin.markov:Markov",
     "gle": "builtin.gle:Gle",
     "thermal_oscillator": "builtin.thermal_oscillator:ThermalOscillator",
+    "diffusion": "builtin.transport:Diffusion",
+    "viscosity": "builtin.transport:Viscosity",
+    "thermal_conductivity": "builtin.transport:ThermalConductivity",
+    "average": "builtin.average:Average",
     "neural_sde": "neural.sde:NeuralSDE",
     "neural_metriplectic": "neural.metriplectic:NeuralMetriplectic",
 }

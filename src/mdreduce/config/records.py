@@ -8,6 +8,7 @@ QUANTITIES = dict.fromkeys(("energy", *ENERGIES), "energy") | {
     "position": "length",
     "length": "length",
     "mass": "mass",
+    "heat_flux": "heat_flux",
     "temperature": "temperature",
     "bath_temperature": "temperature",
 }

@@ -160,8 +160,8 @@ class Columns:
             listed = (one.data.attrs.get(f"{flag}_variables", "").split() for one in self.sources)
             return bool(source.columns[name].attrs.get(flag)) or any(name in names for names in listed)
 
-        # An energy is compared with kT, so it must be a total. Others keep the values that the user saw.
-        if use.quantity != "energy":
+        # These are compared with kT, so they must be totals. Others keep the values that the user saw.
+        if use.quantity not in ("energy", "heat_flux"):
             if says("per_atom") or says("maybe_per_atom"):
                 warnings.warn(
                     f"{key}: {name!r} {'is' if says('per_atom') else 'may be'} per atom, and is taken as "

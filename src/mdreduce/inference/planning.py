@@ -7,12 +7,15 @@ from mdreduce.config.fit import FitSettings
 from mdreduce.core.errors import InputError, suggest
 from mdreduce.inference.plan import Choices, Plan
 from mdreduce.inference.priors import priors_for
+from mdreduce.inference.spectral.plan import check_spectral, plan_spectral
 from mdreduce.inference.stochastic_plan import plan_stochastic, stochastic_likelihood
 from mdreduce.inference.trajectory_plan import error_model, plan_trajectory, trajectory_likelihood
 from mdreduce.likelihoods.protocol import Likelihood
+from mdreduce.likelihoods.spectral import Spectral
 from mdreduce.models.autoregressive import Autoregressive
 from mdreduce.models.bound import BoundModel, bind
 from mdreduce.models.protocol import Model
+from mdreduce.models.spectral import SpectralModel
 
 
 def plan_fit(model: BoundModel, settings: FitSettings, seed: int = 0) -> Plan:
@@ -23,6 +26,8 @@ def plan_fit(model: BoundModel, settings: FitSettings, seed: int = 0) -> Plan:
         return plan_training(model, settings, seed)
     model = _with_chosen_options(model, settings)
     kind = choose_likelihood(model.equations, model, settings)
+    if kind == "whittle":
+        return plan_spectral(model)
     return (
         plan_trajectory(model, settings) if kind == "trajectory" else plan_stochastic(model, settings, kind)
     )
@@ -43,6 +48,8 @@ def likelihood_for(model: BoundModel, choices: Choices) -> Likelihood:
         from mdreduce.inference.training.plan import windowed_likelihood
 
         return windowed_likelihood(model, choices)
+    if choices.likelihood == "whittle":
+        return Spectral(model)
     build = trajectory_likelihood if choices.likelihood == "trajectory" else stochastic_likelihood
     return build(model, choices)
 
@@ -89,6 +96,12 @@ def _(equations: Autoregressive, model: BoundModel, settings: FitSettings) -> st
             f"likelihood: {settings.model} has no hidden state to filter. Use likelihood: transition."
         )
     return "euler" if settings.likelihood == "euler" else "transition"
+
+
+@choose_likelihood.register
+def _(equations: SpectralModel, model: BoundModel, settings: FitSettings) -> str:
+    check_spectral(model, settings)
+    return "whittle"
 
 
 def _has_path_errors(settings: FitSettings) -> bool:

@@ -1,14 +1,18 @@
 """The user's priors, in the data's units."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+import xarray as xr
 
 from mdreduce.config import priors as config
 from mdreduce.config.fit import FitSettings
 from mdreduce.core import units
 from mdreduce.core.errors import InputError
 from mdreduce.likelihoods.protocol import Likelihood
+from mdreduce.models.bound import BoundModel
 from mdreduce.models.parameters import Parameter
 
 UNITLESS = {("lognormal", "sigma"), ("gamma", "shape"), ("student_t", "nu")}
@@ -39,6 +43,19 @@ def priors_for(likelihood: Likelihood, settings: FitSettings) -> dict[str, Prior
             wide = config.Prior.parse({"half_normal": {"sigma": float(spec.prior_width * largest)}})
             found[name] = _converted(wide, name, "", spec)._replace(from_user=False)
     return found
+
+
+def prior_draws(
+    priors: Mapping[str, Prior], model: BoundModel, specs: Mapping[str, Parameter], seed: int, count: int
+) -> xr.Dataset:
+    """Of the user's priors, as ArviZ's group. A draw that is out of bounds is NaN."""
+    variables = {}
+    for name, prior in priors.items():
+        if prior.from_user:
+            draws = np.asarray(prior.distribution.sample(jax.random.key(seed), (1, count)))
+            inside = np.where((draws > prior.lower) & (draws < prior.upper), draws, np.nan)
+            variables[name] = (("chain", "draw"), inside, {"units": model.unit_of(specs[name])})
+    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(count)})
 
 
 def _converted(prior: config.Prior, name: str, unit: str, spec: Parameter) -> Prior:

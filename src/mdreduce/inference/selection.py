@@ -8,12 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.config.records import ENERGIES
+from mdreduce.config.records import ENERGIES, SOURCE_RUN, VOLUME
 from mdreduce.core.errors import InputError, suggest
 from mdreduce.core.findings import Finding
 from mdreduce.core.periods import Period
 from mdreduce.core.unit_styles import UNIT_STYLES
-from mdreduce.core.units import thermal_energy_factor
+from mdreduce.core.units import factor, thermal_energy_factor
 from mdreduce.ensemble import apply_screening
 from mdreduce.ensemble.traces import Run, in_common_units, unstack
 from mdreduce.models.setting import Setting, Trace, unwrapped
@@ -44,8 +44,9 @@ def select(
             own_faulty = [run for run in own_kept if run.name in flagged]
             own_kept = unstack(apply_screening(traces, verdicts[name]))
         for run in (*own_kept, *own_faulty):
-            run.name = f"{name}/{run.name}" if len(ensembles) > 1 else run.name
-            run.records = run.records | {"ensemble": name}
+            prefix = f"{name}/" if len(ensembles) > 1 else ""
+            run.name = prefix + run.name
+            run.records = run.records | {"ensemble": name, SOURCE_RUN: prefix + run.records[SOURCE_RUN]}
         kept, faulty = kept + own_kept, faulty + own_faulty
 
     converted = in_common_units([*kept, *faulty])
@@ -63,7 +64,7 @@ def select(
     traces_of = unwrapped(traces_of, periods)
     enough = [all(len(run.series(name)[0]) >= FEWEST_ROWS for name in settings.observe) for run in traces_of]
     usable = [run for run, ok in zip(traces_of[: len(kept)], enough, strict=False) if ok]
-    held = _held_out(settings, [run.name for run in (*kept, *faulty)], several=len(ensembles) > 1)
+    held = _held_out(settings, [*kept, *faulty], several=len(ensembles) > 1)
     fitted = [run for run in usable if run.name not in held]
     if not fitted:
         remedy = "Hold out fewer." if usable else "Check the block, the window and the screening."
@@ -103,11 +104,18 @@ def _check_variables(ensemble: str, traces: xr.Dataset, settings: FitSettings) -
                 )
 
 
-def _held_out(settings: FitSettings, names: list[str], several: bool) -> set[str]:
+def _held_out(settings: FitSettings, runs: list[Run], several: bool) -> set[str]:
+    """The name of a simulation stands for all its series."""
     held = set()
     for wanted in settings.holdout:
-        matches = {name for name in names if wanted in (name, name.partition("/")[2] if several else name)}
+        matches = {
+            run.name
+            for run in runs
+            for name in (run.name, run.records[SOURCE_RUN])
+            if wanted in (name, name.partition("/")[2] if several else name)
+        }
         if not matches:
+            names = [run.name for run in runs]
             raise InputError(f"holdout: there is no run {wanted!r}. {suggest(wanted, names)}")
         held |= matches
     return held
@@ -119,6 +127,8 @@ def _units(runs: list[Run]) -> dict[str, str]:
     implied = {"energy": style.energy, "velocity": style.velocity, "position": style.length} if style else {}
     if energy := next((units[name] for name in ENERGIES if units.get(name)), ""):
         implied["energy"] = energy
+    if volume := next(filter(None, (run.records["volume_unit"] for run in runs)), ""):
+        implied[VOLUME] = volume
     return implied | units
 
 
@@ -132,5 +142,8 @@ def _trace(run: Run, settings: FitSettings, units: Mapping[str, str], several: b
     boltzmann = thermal_energy_factor(units.get("temperature", ""), units.get("energy", ""))
     kT = boltzmann * np.median(temperature) if boltzmann and len(temperature) else np.nan
     condition = run.records["ensemble"] if several else ""
-    trace = Trace(run.name, run.time, values, kT if kT > 0 else np.nan, condition)
+    volume = run.records[VOLUME] * (factor(run.records["volume_unit"], units.get(VOLUME, "")) or np.nan)
+    trace = Trace(
+        run.name, run.time, values, kT if kT > 0 else np.nan, condition, run.records[SOURCE_RUN], volume
+    )
     return trace.take(run.time >= 0).observed(variables)

@@ -15,6 +15,7 @@ from mdreduce.inference import diagnosis
 from mdreduce.inference.coordinates import Transform
 from mdreduce.inference.plan import Summary
 from mdreduce.inference.pool import UPPER, Pooled
+from mdreduce.inference.priors import prior_draws
 from mdreduce.models.parameters import Table
 from mdreduce.numerics.compilation import compiled
 
@@ -220,10 +221,4 @@ class Tables:
         return pd.DataFrame(numbers.reshape(-1, len(INTERVAL)), index, INTERVAL).reset_index()
 
     def prior(self) -> xr.Dataset:
-        variables = {}
-        for name, prior in self.coordinates.priors.items():
-            if prior.from_user:
-                draws = np.asarray(prior.distribution.sample(jax.random.key(self.found.seed), (1, DRAWS)))
-                inside = np.where((draws > prior.lower) & (draws < prior.upper), draws, np.nan)
-                variables[name] = (("chain", "draw"), inside, {"units": self.unit(name)})
-        return xr.Dataset(variables, {"chain": [0], "draw": np.arange(DRAWS)})
+        return prior_draws(self.coordinates.priors, self.model, self.specs, self.found.seed, DRAWS)

@@ -29,6 +29,9 @@ class Trace(NamedTuple):
     kT: float = np.nan
     condition: str = ""
     """Runs of one condition are replicas."""
+    source: str = ""
+    """The simulation that it came from. Series of one box are no replicas."""
+    volume: float = np.nan
 
     def series(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
         """The times at which the variable is known, and its values there."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 import xarray as xr
 from scipy.special import ndtri
@@ -14,7 +13,7 @@ from mdreduce.inference.pool import UPPER
 from mdreduce.likelihoods.protocol import Likelihood, pack
 from mdreduce.models.parameters import Table, as_table
 from mdreduce.models.setting import Setting, Trace, where_true
-from mdreduce.numerics.batches import Batched, take
+from mdreduce.numerics.batches import take
 from mdreduce.prediction.forecast import Forecaster
 from mdreduce.prediction.processes import process_for
 
@@ -52,16 +51,9 @@ class Predictor:
     def __init__(self, likelihood: Likelihood, runs: Sequence[Trace], seed: int) -> None:
         """`runs` are all that will be predicted, so that one compiled function serves them."""
         self.process = process = process_for(likelihood)
-        self.model, self.seed = likelihood.model, seed
+        self.model, self.runs, self.seed = likelihood.model, runs, seed
         self.length = max(len(run.time) for run in runs)
-        self.predict = Batched(
-            lambda rows, p, index: process.predict(
-                p, rows, process.variables, jax.random.fold_in(jax.random.key(seed), index)
-            ),
-            len(runs),
-            self.length,
-            networks=self.model.has_networks,
-        )
+        self.predict = process.predictions(len(runs), self.length, seed)
         self.forecaster = Forecaster(process, runs, seed) if process.forecasts else None
 
     def prepare(self, values: Table) -> None:

@@ -65,6 +65,14 @@ class Process(ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The time (runs,) and state (runs, n) at which runs `like` these fitted ones begin."""
 
+    def predictions(self, runs: int, length: int, seed: int) -> Any:
+        """`predict` for many runs of this length, as a `Batched` of their rows, values and random streams."""
+
+        def one(rows: Rows, p: Values, index: Array) -> Prediction:
+            return self.predict(p, rows, self.variables, jax.random.fold_in(jax.random.key(seed), index))
+
+        return Batched(one, runs, length, networks=self.model.has_networks)
+
     def forecast(self, p: Values, rows: Rows, key: Array) -> tuple[Array, Array]:
         """The mean and variance of `predict` for the observed variables."""
         return self.predict(p, rows, self.likelihood.observed, key)[:2]

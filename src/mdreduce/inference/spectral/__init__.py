@@ -1,0 +1,1 @@
+"""Estimates from the spectrum: transport coefficients, averages and lines."""
