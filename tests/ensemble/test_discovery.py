@@ -37,7 +37,7 @@ def test_without_a_name_there_is_one_run(tmp_path):
     [
         ("runs/{run}/log.lamps", "Did you mean 'log.lammps'"),
         ("run/{run}/log.lammps", "Did you mean 'runs'"),
-        ("runs/{seed}/log.lammps", "not {seed}"),
+        ("runs/{1..3}/log.lammps", "not {1..3}"),
     ],
 )
 def test_no_match_says_what_is_there(tmp_path, pattern, advice):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from mdreduce.models.first_choice import first_choice
 from small_study import CHECKOUT, write_run
 
 import mdreduce
 from mdreduce.commands import survey
 from mdreduce.commands.cli import main
+from mdreduce.commands.first_choice import first_choice
 from mdreduce.commands.run import snakemake_arguments
 from mdreduce.config.study import load_study
 from mdreduce.ensemble.discovery import find_runs

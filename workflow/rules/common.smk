@@ -22,6 +22,7 @@ os.environ.update(job_environment())
 wildcard_constraints:
     ensemble="|".join(map(re.escape, study.ensembles)),
     fit="|".join(map(re.escape, study.fits)) or "(?!)",
+    series="|".join(map(re.escape, plan.series)) or "(?!)",
     batch="[0-9]+",
 
 
@@ -35,6 +36,10 @@ def batches(wildcards):
 
 def fitted_data(wildcards):
     return expand([layout.traces, layout.screening], ensemble=study.fits[wildcards.fit].ensemble)
+
+
+def fits_of_series(wildcards):
+    return expand(rules.fit.output, fit=plan.series[wildcards.series].parts)
 
 
 def reading_group(wildcards):

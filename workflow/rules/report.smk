@@ -44,10 +44,35 @@ rule draw_fit:
         JOB
 
 
+rule gather_conditions:
+    """Tabulate a fit's conditions, fit its laws and draw them."""
+    input:
+        fits_of_series,
+        task=task("gather_conditions"),
+    output:
+        multiext(f"{layout.series}/", "conditions.csv", "laws.csv", "metrics.json"),
+        f"{layout.series}/figures/{CAPTIONS}",
+        pictures("gather_conditions", "Fits", "{series}"),
+        receipt=receipt("gather_conditions"),
+    log:
+        layout.log("gather_conditions"),
+    message:
+        "Gathering the conditions of {wildcards.series}"
+    resources:
+        mem_mb=memory_mb(plan, "gather_conditions"),
+        runtime=minutes(plan, "gather_conditions"),
+        gpu=0,
+    conda:
+        ENVIRONMENT
+    shell:
+        JOB
+
+
 rule report:
     input:
         expand([*rules.screen.output, *rules.draw_screening.output], ensemble=study.ensembles),
         expand([*rules.fit.output, *rules.draw_fit.output], fit=study.fits),
+        expand(rules.gather_conditions.output, series=plan.series),
         task=task("report"),
     output:
         report(layout.report, category="Report"),

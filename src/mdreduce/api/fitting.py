@@ -10,12 +10,16 @@ from typing import Any, TypeAlias
 import pandas as pd
 import xarray as xr
 
+from mdreduce.api import derive
+from mdreduce.api.laws import Units, form_of
 from mdreduce.api.record import Attempt, Origin, build_fit
-from mdreduce.api.units import check_units, conversions, in_units
+from mdreduce.api.units import check_units, conversions, in_units, reported_units
 from mdreduce.checks.battery import run_checks
 from mdreduce.checks.outcome import Outcome
 from mdreduce.config.fit import FitSettings
-from mdreduce.core.errors import InputError
+from mdreduce.config.laws import Law
+from mdreduce.core.conditions import Condition, stated
+from mdreduce.core.errors import InputError, suggest
 from mdreduce.core.findings import Finding, Repair
 from mdreduce.core.progress import progress_bar
 from mdreduce.core.results import Fit
@@ -48,12 +52,14 @@ def fit(
     `keys` are those of an entry under `fits` in the config. The runs are screened first, unless `screening`
     gives the verdicts. A model of your own is looked for under `root`.
     """
-    settings = FitSettings.parse(keys)
-    ensembles = _by_name(ensemble, xr.Dataset)
+    if "laws" in keys:
+        raise InputError("laws: they span several fits. Use mdreduce.fit_conditions.")
+    settings, ensembles = FitSettings.parse(keys), by_name(ensemble, xr.Dataset)
+    settings = derive.with_conditions(settings, ensembles)
     verdicts = (
         {name: screen(traces) for name, traces in ensembles.items()}
         if screening is None
-        else _by_name(screening, pd.DataFrame, list(ensembles))
+        else by_name(screening, pd.DataFrame, list(ensembles))
     )
     verdicts, copies = drop_copies_between(ensembles, verdicts, settings.observe)
     selection = select(ensembles, verdicts, settings)
@@ -61,8 +67,10 @@ def fit(
     origin = Origin.of(settings, seed, ensembles, selection, Path(root))
     # Libraries that are imported on the way add warning filters, which must not outlast the fit.
     with warnings.catch_warnings():
-        if settings.units:
-            _check(settings, selection.setting, root)
+        constants: Condition = {}
+        if settings.units or settings.derive:
+            setting, constants = _check(settings, selection.setting, ensembles, root, {})
+            selection = selection._replace(setting=setting)
         repairs: list[Repair] = []
         attempt = _attempt(settings, selection, root, seed)
         while len(repairs) < MOST_REPAIRS and (repair := _next_repair(attempt, origin.settings, repairs)):
@@ -70,10 +78,14 @@ def fit(
             settings = settings.model_copy(update={**repair.keys, "options": options})
             attempt, repairs = _attempt(settings, selection, root, seed), [*repairs, repair]
     likelihood = attempt.outcome.found.likelihood
-    return in_units(
+    result = in_units(
         build_fit(origin, attempt, repairs, [*selection.findings, *map(Finding, copies)]),
         conversions(likelihood.model, likelihood, settings.units),
     )
+    if not settings.derive:
+        return result
+    known = derive.known_values(likelihood.model, ensembles, constants)
+    return derive.with_derived(result, derive.formulas(settings, likelihood.model, likelihood, known), known)
 
 
 def _attempt(settings: FitSettings, selection: Selection, root: str | Path, seed: int) -> Attempt:
@@ -109,18 +121,45 @@ def _next_repair(attempt: Attempt, given: FitSettings, made: Sequence[Repair]) -
     return None
 
 
-def check_fit(traces: Ensembles, root: str | Path = ".", **keys: Any) -> None:
+def check_fit(traces: Ensembles, root: str | Path = ".", laws: Mapping[str, Law] = {}, **keys: Any) -> None:
     """Raise the `InputError` that a fit with these keys would, as far as that is known without fitting."""
-    settings = FitSettings.parse(keys).model_copy(update={"holdout": []})
-    _check(settings, select(_by_name(traces, xr.Dataset), {}, settings).setting, root)
+    ensembles = by_name(traces, xr.Dataset)
+    settings = derive.with_conditions(FitSettings.parse(keys), ensembles).model_copy(update={"holdout": []})
+    _check(settings, select(ensembles, {}, settings).setting, ensembles, root, laws)
 
 
-def _check(settings: FitSettings, setting: Setting, root: str | Path) -> None:
+def _check(
+    settings: FitSettings,
+    setting: Setting,
+    ensembles: Mapping[str, xr.Dataset],
+    root: str | Path,
+    laws: Mapping[str, Law],
+) -> tuple[Setting, Condition]:
+    """Gives the setting without the constants that only `derive` uses, and those constants."""
     model = load_model(settings.model, setting, root)
-    check_units(model, check_settings(model, settings), settings.units)
+    if constants := derive.own_constants(settings, model):
+        setting = replace(
+            setting, constants={k: v for k, v in setting.constants.items() if k not in constants}
+        )
+        model = load_model(settings.model, setting, root)
+    likelihood = check_settings(model, settings)
+    check_units(model, likelihood, settings.units)
+    if settings.derive or laws:
+        derived = derive.formulas(
+            settings, model, likelihood, derive.known_values(model, ensembles, constants)
+        )
+        units = reported_units(model, likelihood, settings.units) | {
+            name: one.unit for name, one in derived.items()
+        }
+        conditions = {name: one.unit for name, one in stated(next(iter(ensembles.values()))).items()}
+        for name, law in laws.items():
+            if name not in units:
+                raise InputError(f"laws: the fit reports no {name!r}. {suggest(name, units)}")
+            form_of(law, Units(units[name], conditions, setting.units.get("energy", "")), f"laws.{name}")
+    return setting, constants
 
 
-def _by_name(given: Any, single: type, names: Sequence[str] = ()) -> dict[str, Any]:
+def by_name(given: Any, single: type, names: Sequence[str] = ()) -> dict[str, Any]:
     items = [given] if isinstance(given, single) else given
     if isinstance(items, list | tuple):
         numbered = ["ensemble"] if len(items) == 1 else [f"ensemble_{n}" for n in range(1, len(items) + 1)]

@@ -65,6 +65,21 @@ def check_units(model: BoundModel, likelihood: Likelihood | None, wanted: Mappin
     conversions(model, likelihood, wanted)
 
 
+def reported_units(
+    model: BoundModel, likelihood: Likelihood | None, wanted: Mapping[str, str]
+) -> dict[str, str]:
+    """The unit of each quantity that the fit estimates."""
+    chosen, estimated = (
+        conversions(model, likelihood, wanted),
+        {*model.derived, *(likelihood.free if likelihood else ())},
+    )
+    return {
+        name: chosen[name].unit if name in chosen else model.unit_of(spec)
+        for name, spec in _quantities(model, likelihood).items()
+        if name in estimated
+    }
+
+
 def _quantities(model: BoundModel, likelihood: Likelihood | None) -> dict[str, Parameter]:
     return {**(likelihood.parameters if likelihood else {}), **model.derived}
 

@@ -17,12 +17,15 @@ from pydantic import (
 from mdreduce.config.priors import Quantity
 from mdreduce.config.records import ENERGIES, NUMBER_RECORDS, SOURCE_RUN, TEXT_RECORDS
 from mdreduce.config.section import Names, Section, as_list
+from mdreduce.core.conditions import PLACEHOLDER
 from mdreduce.core.errors import suggest
 from mdreduce.core.expressions import parse
 from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.core.units import split
 
 ROLES = ("temperature", *ENERGIES)
+# The other columns of conditions.csv, and what an expression would not take for a condition.
+NO_CONDITIONS = ("parameter", "estimate", "sd", "lower", "upper", "unit", "pi", "kB")
 RESERVED_NAMES = ("run", "time", "run_time", "style", SOURCE_RUN, *TEXT_RECORDS, *NUMBER_RECORDS)
 
 
@@ -43,6 +46,13 @@ def _multiple_of_pi(value: Any) -> Any:
     return value
 
 
+def _one_or_more(value: Any) -> str | list[str]:
+    names = as_list(value)
+    if not all(isinstance(name, str | int | float) and not isinstance(name, bool) for name in names):
+        raise ValueError(f"give a column's name in quotes, or a list of them, not {reprlib.repr(value)}.")
+    return str(names[0]) if len(names) == 1 else list(map(str, names))
+
+
 def _ids_or_selection(value: Any) -> list[int] | str:
     ids = [str(one).strip().removesuffix(".0") for one in as_list(value)]
     if all(re.fullmatch(r"[-+]?[0-9]+", one) for one in ids):
@@ -57,7 +67,7 @@ def _ids_or_selection(value: Any) -> list[int] | str:
 class Variable(Section):
     """One entry under `variables`, where a column's name is not enough."""
 
-    column: Names = []
+    column: Annotated[str | list[str], PlainValidator(_one_or_more)] | None = None
     """A column, a pattern with `*` and `?`, or a list of them. Each match is a series of its own."""
     expression: str | None = None
     """Arithmetic on columns, such as `c_Thot - c_Tcold`. A name with blanks goes in backticks."""
@@ -121,7 +131,7 @@ class Variable(Section):
             raise ValueError("unwrap goes with column only.")
         if self.unwrap and self.period is not None:
             raise ValueError("an unwrapped position has no period. Remove one of the two.")
-        if len(set(self.column)) < len(self.column):
+        if self.column and len(set(self.columns)) < len(self.columns):
             raise ValueError("column names a column twice. Remove one.")
         if isinstance(self.select, list) and len(set(self.select)) < len(self.select):
             raise ValueError("select names an id twice. Remove one.")
@@ -131,7 +141,7 @@ class Variable(Section):
     def columns(self) -> list[str]:
         if self.expression:
             return parse(self.expression).names
-        return self.column or self.kinetic_energy or self.project
+        return as_list(self.column) if self.column else self.kinetic_energy or self.project
 
     @property
     def ids(self) -> list[int]:
@@ -143,7 +153,7 @@ class Variable(Section):
         """Whether the variable `name` is unwrapped, where its columns are positions."""
         if self.unwrap is not None or not self.column or self.period is not None:
             return bool(self.unwrap)
-        return not in_dump or name == "position" or len(self.column) > 1
+        return not in_dump or name == "position" or len(self.columns) > 1
 
 
 class ScreenSettings(Section):
@@ -174,9 +184,12 @@ class EnsembleConfig(Section):
     """One entry under `ensembles`: the replicas of one experiment."""
 
     files: Annotated[Names, Field(min_length=1)]
-    """The files of each run. `{run}` names the replica and never crosses a `/`."""
+    """The files of each run. `{run}` names the replica and any other `{name}` a
+    [condition](conditions.md). None crosses a `/`."""
     variables: Annotated[dict[str, Variable], Field(min_length=1)]
     """Our name for each variable: the file's column, a pattern, or how to derive it."""
+    conditions: dict[str, Quantity] = {}
+    """What sets this ensemble apart from others, such as `{T: 300 K, solvent: water}`."""
     topology: str | None = None
     """A file that names the atoms for `select`, and gives their masses and a box. It may hold `{run}`."""
     format: Annotated[list[str | None], BeforeValidator(as_list)] = [None]
@@ -196,6 +209,22 @@ class EnsembleConfig(Section):
     """`[start, end]` of the times to load, counted from the origin, with `null` for an open end."""
     screen: ScreenSettings = ScreenSettings()
     """Forced verdicts, and checks to skip."""
+
+    @property
+    def placeholders(self) -> list[str]:
+        """The conditions that `files` names."""
+        return list(dict.fromkeys(PLACEHOLDER.findall("\n".join(self.files))))
+
+    @model_validator(mode="after")
+    def _usable_conditions(self) -> Self:
+        for name in (*self.placeholders, *self.conditions):
+            if not name.isidentifier() or name in NO_CONDITIONS:
+                raise ValueError(
+                    f"{name!r} cannot name a condition. Choose another, of letters, digits and _."
+                )
+            if name in self.conditions and name in self.placeholders:
+                raise ValueError(f"{name} is both in files and under conditions. Remove it from one.")
+        return self
 
     @field_validator("variables")
     @classmethod
@@ -220,7 +249,7 @@ class EnsembleConfig(Section):
         for key, values in (("format", self.format), ("block", self.block)):
             if len(values) not in (1, len(self.files)):
                 raise ValueError(f"give one {key}, or one for each of the {len(self.files)} files.")
-        known = list(dict.fromkeys([*self.variables, "time", "energy", "style", *ROLES]))
+        known = list(dict.fromkeys([*self.variables, "time", "energy", "style", *ROLES, *self.placeholders]))
         for name in self.units:
             if name not in known:
                 raise ValueError(f"units names {name!r}, which is not a variable. {suggest(name, known)}")

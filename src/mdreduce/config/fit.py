@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mdreduce.config import limits
 from mdreduce.config.catalogue import own_model_file
+from mdreduce.config.laws import Derived, Law
 from mdreduce.config.priors import Prior, Quantity
 from mdreduce.config.section import Names, Section, as_list
 from mdreduce.core.errors import InputError
@@ -63,6 +64,19 @@ class FitSettings(Section):
     """The unit in which to report a quantity, such as `decay_rate: 1/ns`. Bare numbers under other keys stay
     in the data's units."""
 
+    derive: Annotated[dict[str, Derived], Field(max_length=limits.MOST_DERIVED)] = {}
+    """Further quantities to report, by name: see [conditions](conditions.md#derived-quantities)."""
+
+    @field_validator("derive")
+    @classmethod
+    def _usable_names(cls, derive: dict[str, Derived]) -> dict[str, Derived]:
+        for name in derive:
+            if not name.isidentifier() or name in ("chain", "draw", "run"):
+                raise ValueError(
+                    f"{name!r} cannot name a quantity. Choose another, of letters, digits and _."
+                )
+        return derive
+
     @field_validator("model")
     @classmethod
     def _known_model(cls, name: str) -> str:
@@ -112,4 +126,6 @@ class FitConfig(FitSettings):
     """One entry under `fits`."""
 
     ensemble: Annotated[Names, Field(min_length=1)]
-    """The ensemble to fit. A list fits several conditions together."""
+    """The ensemble to fit. A list is fitted in one likelihood, and each condition in `files` apart."""
+    laws: Annotated[dict[str, Law], Field(max_length=limits.MOST_DERIVED)] = {}
+    """By quantity, its [law](conditions.md#laws) across the conditions, such as `omega: {linear: T}`."""

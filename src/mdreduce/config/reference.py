@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from mdreduce.config.ensemble import EnsembleConfig, ScreenSettings, Variable
+from mdreduce.config.laws import Derived, Law
 from mdreduce.config.priors import Prior
 from mdreduce.config.section import Section
 from mdreduce.config.study import FitJob, Study
@@ -20,6 +21,8 @@ TABLES: dict[str, type[Section]] = {
     "`ensembles.NAME.variables.NAME`": Variable,
     "`ensembles.NAME.screen`": ScreenSettings,
     "`fits.NAME`": FitJob,
+    "`fits.NAME.derive.NAME`": Derived,
+    "`fits.NAME.laws.QUANTITY`": Law,
 }
 WORDS = {str: "text", int: "integer", float: "number", bool: "true or false", Any: "value"}
 

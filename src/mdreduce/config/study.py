@@ -30,7 +30,7 @@ class FitJob(FitConfig):
     @property
     def settings(self) -> dict[str, Any]:
         """The keys that `mdreduce.fit` takes."""
-        return self.model_dump(mode="json", exclude_unset=True, exclude={"ensemble", "gpu"})
+        return self.model_dump(mode="json", exclude_unset=True, exclude={"ensemble", "gpu", "laws"})
 
 
 class Study(Section):

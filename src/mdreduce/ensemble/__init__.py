@@ -5,6 +5,7 @@ from mdreduce.core.lazy import on_first_use
 # Loaded on first use, so that building the workflow's graph can find runs without importing xarray.
 _HOMES = {
     "load_ensemble": "ensemble.loading",
+    "load_conditions": "ensemble.loading",
     "load_batch": "ensemble.loading",
     "gather": "ensemble.loading",
     "check_ensemble": "ensemble.loading",

@@ -12,11 +12,13 @@ import numpy as np
 import xarray as xr
 
 from mdreduce.config.ensemble import EnsembleConfig
+from mdreduce.core.conditions import conditions_attrs
 from mdreduce.core.errors import InputError
 from mdreduce.core.progress import Bar
 from mdreduce.core.units import convert
 from mdreduce.ensemble.clocks import RunFile, SettingError, set_times
 from mdreduce.ensemble.columns import Column, Columns, style_unit
+from mdreduce.ensemble.conditions import split_ensemble
 from mdreduce.ensemble.discovery import match_files, topology_of
 from mdreduce.ensemble.sources import read_files, with_atoms_selected
 from mdreduce.ensemble.traces import SECONDS_BEFORE_PROGRESS, Run, in_common_units, stack, unstack
@@ -39,19 +41,57 @@ def load_ensemble(
 
     A run that cannot be read stays in, with no values, so that `screen` drops it and says why.
     """
+    config = _given(files, variables, keys)
+    if config.placeholders:
+        raise InputError(
+            f"files: {{{config.placeholders[0]}}} is a condition. Use mdreduce.load_conditions, or name the "
+            "replicas {run}."
+        )
+    return _load(config, root)
+
+
+def load_conditions(
+    files: Any = None, variables: Any = None, *, root: str | Path = ".", **keys: Any
+) -> dict[str, xr.Dataset]:
+    """The traces of each condition in `files`, under labels such as "T=300". See `load_ensemble`.
+
+    A condition with no readable run is an empty Dataset, whose attribute `problem` says why.
+    """
+    config = _given(files, variables, keys)
+    if not config.placeholders:
+        raise InputError("files: they name no condition. Put one in, as in wire_{T}K/{run}/log.lammps.")
+    loaded = {}
+    for where, part in split_ensemble(config, root).items():
+        try:
+            loaded[where] = _load(part, root)
+        except InputError as error:
+            loaded[where] = xr.Dataset(attrs={"problem": str(error), **conditions_attrs(part.conditions)})
+    problems = {where: one.attrs["problem"] for where, one in loaded.items() if "problem" in one.attrs}
+    if len(problems) == len(loaded):
+        raise InputError(next(iter(problems.values())))
+    for where, problem in problems.items():
+        warnings.warn(f"{where} is left out: {problem}", stacklevel=2)
+    return loaded
+
+
+def _given(files: Any, variables: Any, keys: dict[str, Any]) -> EnsembleConfig:
     paths = [files] if isinstance(files, str | Path) else files
     paths = [str(path) for path in paths] if isinstance(paths, Iterable) else paths
-    keys |= {"topology": str(keys["topology"])} if isinstance(keys.get("topology"), Path) else {}
-    traces = gather([load_batch({"files": paths, "variables": variables, **keys}, root=root)])
+    topology = {"topology": str(keys["topology"])} if isinstance(keys.get("topology"), Path) else {}
+    return EnsembleConfig.parse({"files": paths, "variables": variables, **keys, **topology})
+
+
+def _load(config: EnsembleConfig, root: str | Path) -> xr.Dataset:
+    traces = gather([load_batch(config, root=root)]).assign_attrs(conditions_attrs(config.conditions))
     notes = [line for text in traces["warnings"].to_numpy() for line in text.splitlines()]
     notes += [f"{run} is left out: {why}" for run, why in traces["problem"].to_series().items() if why]
     notes = list(dict.fromkeys(notes))
     for note in notes[:WARNINGS_SHOWN]:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     if len(notes) > WARNINGS_SHOWN:
         warnings.warn(
             f"{len(notes) - WARNINGS_SHOWN} more are in the `warnings` and `problem` coordinates.",
-            stacklevel=2,
+            stacklevel=3,
         )
     return traces
 

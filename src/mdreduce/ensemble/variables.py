@@ -15,7 +15,7 @@ from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, Use, style_unit
 from mdreduce.ensemble.unwrapping import unwrapped
 
-ANY_FILE = Variable(column=["*"])
+ANY_FILE = Variable(column="*")
 
 
 def replicas(columns: Columns) -> dict[str, dict[str, Column]]:
@@ -73,8 +73,8 @@ def _variable(name: str, spec: Variable, columns: Columns) -> dict[str, Column]:
         use = Use(quantity_named(name), totals=True, unwrapped=spec.unwraps(name, in_dump))
         # The entries of two lists pair up by their places.
         return {
-            f"#{place}{tag}" if len(spec.column) > 1 else tag: column
-            for place, wanted in enumerate(spec.column)
+            f"#{place}{tag}" if len(spec.columns) > 1 else tag: column
+            for place, wanted in enumerate(spec.columns)
             for tag, column in _series(wanted, spec, columns, key, use).items()
         }
     if spec.expression:

@@ -1,5 +1,6 @@
 """results/report.html: one offline page, with the comparison table and figure beside it."""
 
+import json
 import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,15 @@ import yaml
 from markupsafe import Markup, escape
 
 from mdreduce.core.comparison import compare, disagreements
+from mdreduce.core.conditions import Value, entry_of, label
 from mdreduce.core.results import Fit, load_fit
 from mdreduce.core.storage import read_table, whole_file, write_table
 from mdreduce.report import wording
 from mdreduce.report.captions import Style, read_captions, replace_captions
 from mdreduce.report.paths import without_absolute_paths
 from mdreduce.report.wording import PAST_TENSE
+
+MOST_QUANTITIES_TABULATED = 4
 
 
 class Picture(NamedTuple):
@@ -37,10 +41,12 @@ def write_report(
     style: Style = (),
     into: Path | None = None,
     study: Path | None = None,
+    series: Sequence[str] = (),
 ) -> None:
     """Write report.html, comparison.csv and figures/. `failures` gives each failed job's message.
 
     They go `into` that folder, or among the results. Paths on the page count from the folder `study`.
+    `series` names the fits that span conditions. Their parts, such as "q/T=300", are among `fits`.
     """
     results = Path(results_folder)
     into = into or results
@@ -62,6 +68,8 @@ def write_report(
         sound=sound,
         unsound=unsound,
         failures=failures,
+        series={name: _series(results / "fits" / name) for name in series},
+        subjects=list(dict.fromkeys(map(entry_of, ensembles))),
         screenings={name: _screening(results / name) for name in ensembles},
         comparison=comparison,
         disagreements=disagreements(sound),
@@ -79,13 +87,55 @@ def _quantity(fit: Fit, name: str) -> dict[str, Any]:
     if fit.metrics["problems"] or pd.isna(row["estimate"]):
         words["reason"] = fit.metrics.get("withheld", {}).get(name, "")
     else:
-        words["estimate"], words["bounds"] = wording.interval(*row[["estimate", "lower", "upper"]])
+        words |= _words(row)
     direct = fit.metrics.get("direct", {}).get(name) or {}
     if pd.notna(direct.get("estimate")):
         estimate, bounds = wording.interval(*(direct.get(key) for key in ("estimate", "lower", "upper")))
         words["direct"] = estimate if bounds == wording.MISSING else f"{estimate} ({bounds})"
         words["method"] = direct.get("method", "")
     return words
+
+
+def _series(folder: Path) -> dict[str, Any]:
+    """The words for a fit's laws, and a row of its headline quantities for each condition."""
+    metrics = json.loads((folder / "metrics.json").read_bytes())
+    names, shown = list(metrics["conditions"]), metrics["headline"][:MOST_QUANTITIES_TABULATED]
+    table = read_table(folder / "conditions.csv", text=[*names, "parameter", "unit"])
+    rows = []
+    for texts, own in table.groupby(names, sort=False):
+        condition = {name: Value.of(text) for name, text in zip(names, texts, strict=True)}
+        cells = own.set_index("parameter").loc[shown]
+        where = label(condition)
+        reasons = [metrics["gaps"].get(key) for key in (where, *(f"{q}[{where}]" for q in shown))]
+        rows.append(
+            {
+                "condition": [one.text for one in condition.values()],
+                "cells": [_words(row) for _, row in cells.iterrows()],
+                "reason": " ".join(dict.fromkeys(filter(None, reasons))),
+            }
+        )
+    laws = read_table(folder / "laws.csv", text=["parameter", "unit"])
+    return {
+        "metrics": metrics,
+        "headings": [
+            *metrics["conditions"].items(),
+            *table.groupby("parameter")["unit"].first()[shown].items(),
+        ],
+        "rows": rows,
+        "laws": [
+            {"name": row["parameter"], "unit": row["unit"], **_words(row)} for _, row in laws.iterrows()
+        ],
+        "pictures": _pictures(folder / "figures"),
+    }
+
+
+def _words(row: pd.Series) -> dict[str, str]:
+    """Empty for what is no result."""
+    if pd.isna(row["estimate"]):
+        return {}
+    return dict(
+        zip(("estimate", "bounds"), wording.interval(*row[["estimate", "lower", "upper"]]), strict=True)
+    )
 
 
 def _screening(folder: Path) -> dict[str, Any]:

@@ -11,7 +11,11 @@ from mdreduce.workflow.plan import Plan
 
 REMEDY = "put the results elsewhere with `results: FOLDER` in the config"
 # Figures come first, because they lie inside the other job's folder.
-JOBS_OF = {"ensemble": ("draw_screening", "screen"), "fit": ("draw_fit", "fit")}
+JOBS_OF = {
+    "ensemble": ("draw_screening", "screen"),
+    "fit": ("draw_fit", "fit"),
+    "series": ("gather_conditions",),
+}
 
 
 def protect_users_files(plan: Plan, digest: Digest) -> None:
@@ -38,7 +42,7 @@ def protect_users_files(plan: Plan, digest: Digest) -> None:
 def set_aside_removed(plan: Plan) -> None:
     """Move the results of fits and ensembles that have left the config to `.outdated`."""
     layout = plan.layout
-    for kind, names in (("ensemble", plan.study.ensembles), ("fit", plan.study.fits)):
+    for kind, names in plan.names.items():
         for name in sorted(_logged(layout, kind).difference(names)):
             files = [path for one in _destinations(layout, kind, name) for path in one.own_files()]
             if any(_is_input(path, plan) for path in files):
@@ -47,16 +51,18 @@ def set_aside_removed(plan: Plan) -> None:
                 remove_own(destination.folder, destination.own_files())
             _move(kind, name, layout, layout.outdated)
             if files:
+                noun = "ensemble" if kind == "ensemble" else "fit"
                 where = _destinations(layout.outdated, kind, name)[-1].folder
                 print(
-                    f"The {kind} {name} has left the config. Its results are now in {where}.", file=sys.stderr
+                    f"The {noun} {name} has left the config. Its results are now in {where}.",
+                    file=sys.stderr,
                 )
 
 
 def bring_back_restored(plan: Plan) -> None:
     """A fit or an ensemble that returns to the config gets its results back, and need not run again."""
     layout = plan.layout
-    for kind, names in (("ensemble", plan.study.ensembles), ("fit", plan.study.fits)):
+    for kind, names in plan.names.items():
         for name in (_logged(layout.outdated, kind) - _logged(layout, kind)).intersection(names):
             if not any(path.exists() for one in _destinations(layout, kind, name) for path in one.paths):
                 # If this is a dry run and the name leaves again, the next call must have a job to run.
@@ -78,7 +84,8 @@ def _is_input(path: Path, plan: Plan) -> bool:
 
 def _logged(layout: Layout, kind: str) -> set[str]:
     """The names that the workflow has run. A folder that the user has copied or saved there has no log."""
-    return {path.stem for path in Path(layout.log(JOBS_OF[kind][-1])).parent.glob("*.log")}
+    folder = Path(layout.log(JOBS_OF[kind][-1])).parent
+    return {str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.log")}
 
 
 def _destinations(layout: Layout, kind: str, name: str) -> list[Destination]:

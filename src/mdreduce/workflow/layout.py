@@ -9,6 +9,7 @@ from mdreduce.core.ownership import Digest, own_files, sha256
 
 STATE = Path(".snakemake/mdreduce")
 FIT_FILES = ("fit.nc", "prediction.nc", "parameters.csv", "runs.csv", "metrics.json")
+SERIES_FILES = ("conditions.csv", "laws.csv", "metrics.json")
 CAPTIONS = "captions.json"
 # What each job works on. It fills in the paths of that job's log and state.
 SUBJECTS = {
@@ -17,6 +18,7 @@ SUBJECTS = {
     "draw_screening": "/{ensemble}",
     "fit": "/{fit}",
     "draw_fit": "/{fit}",
+    "gather_conditions": "/{series}",
     "report": "",
 }
 
@@ -42,7 +44,7 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The paths as templates, with `{ensemble}`, `{batch}` and `{fit}` to fill in."""
+    """The paths as templates, with `{ensemble}`, `{batch}`, `{fit}` and `{series}` to fill in."""
 
     results: str
 
@@ -71,6 +73,11 @@ class Layout:
         return self._in_results("fits/{fit}/figures")
 
     @property
+    def series(self) -> str:
+        """Of a fit at several conditions. Each condition's own fit is in a folder inside."""
+        return self._in_results("fits/{series}")
+
+    @property
     def report(self) -> str:
         return self._in_results("report.html")
 
@@ -90,8 +97,9 @@ class Layout:
 
     def state(self, job: str, kind: str) -> str:
         """A file or folder that only the workflow reads. Each folder of results has its own."""
+        # The suffix keeps the state of "wire" apart from the folder that holds that of "wire/T=300".
         key = hashlib.sha256(self.results.encode()).hexdigest()[:8]
-        return f"{STATE}/jobs-{key}/{kind}/{job}{SUBJECTS.get(job, '')}"
+        return f"{STATE}/jobs-{key}/{kind}/{job}{SUBJECTS.get(job, '')}.state"
 
     def destinations(self, job: str, wildcards: dict[str, str]) -> list[Destination]:
         """Where a job writes what users see."""
@@ -101,6 +109,10 @@ class Layout:
             "draw_screening": [(self.screening_figures, (CAPTIONS,), ("screening*.png", "screening*.pdf"))],
             "fit": [(self.fit, FIT_FILES, FIT_FILES)],
             "draw_fit": [(self.fit_figures, (CAPTIONS,), pictures)],
+            "gather_conditions": [
+                (f"{self.series}/figures", (CAPTIONS,), pictures),
+                (self.series, SERIES_FILES),
+            ],
             "report": [
                 (self._in_results("figures"), (CAPTIONS,), ("comparison*.png", "comparison*.pdf")),
                 (self.results, ("report.html", "comparison.csv")),

@@ -8,12 +8,14 @@ from typing import Any
 from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.limits import MOST_FILES_IN_STUDY
 from mdreduce.config.study import Study
+from mdreduce.core.conditions import entry_of
 from mdreduce.core.errors import InputError
 from mdreduce.ensemble.discovery import find_runs, topology_of
 from mdreduce.workflow.code import code_hash
 from mdreduce.workflow.dependencies import dependencies_version
 from mdreduce.workflow.digests import Digests, file_statuses
 from mdreduce.workflow.layout import Layout
+from mdreduce.workflow.series import split_study
 from mdreduce.workflow.tasks import Task
 
 # A batch takes several times as long to read as its process takes to start.
@@ -33,7 +35,9 @@ class Batch:
 
 class Plan:
     def __init__(self, study: Study, digests: Digests) -> None:
+        study, self.series = split_study(study)
         self.study = study
+        """With an ensemble and a fit for each condition."""
         self.layout = Layout(study.results)
         self.tasks: dict[tuple[str, ...], Task] = {}
         self.input_inodes: set[tuple[int, int]] = set()
@@ -47,7 +51,18 @@ class Plan:
             self._plan_ensemble(name)
         for name in study.fits:
             self._plan_fit(name, digests)
-        self._add(self.report(list(study.ensembles), list(study.fits), {}))
+        for name in self.series:
+            self._add(self.gather(name, {}))
+        self._add(self.report(list(study.ensembles), list(study.fits), list(self.series), {}))
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """Of each kind of thing that has results."""
+        return {
+            "ensemble": list(self.study.ensembles),
+            "fit": list(self.study.fits),
+            "series": list(self.series),
+        }
 
     def task_file(self, job: str, wildcards: Mapping[str, str]) -> str:
         return str(self.tasks[job, *wildcards.values()].path)
@@ -56,19 +71,40 @@ class Plan:
         """The tasks of one "ensemble" or "fit", in the order in which they run."""
         return [task for task in self.tasks.values() if task.wildcards.get(kind) == name]
 
-    def report(self, ensembles: list[str], fits: list[str], failures: dict[str, str]) -> Task:
-        return self._drawing("report", {}, [], ensembles=ensembles, fits=fits, failures=failures)
+    def report(
+        self, ensembles: list[str], fits: list[str], series: list[str], failures: dict[str, str]
+    ) -> Task:
+        return self._drawing(
+            "report", {}, [], ensembles=ensembles, fits=fits, series=series, failures=failures
+        )
+
+    def gather(self, name: str, failures: dict[str, str]) -> Task:
+        """The task that tabulates a fit's conditions. `failures` has the message of each that failed."""
+        conditions, parts, laws = self.series[name]
+        # As lists, since the keys of a task's dicts are sorted.
+        listed = [(ensemble, list(condition.items())) for ensemble, condition in conditions.items()]
+        after = [self.tasks["fit", part] for part in parts]
+        arguments = {"conditions": listed, "parts": parts, "laws": list(laws.items()), "failures": failures}
+        return self._drawing("gather_conditions", {"series": name}, after, **arguments)
 
     def check(self) -> Task | None:
         """The task that tries the settings on the files, for whatever is new since the last call."""
         new = {key[:2] for key, task in self.tasks.items() if not task.is_saved}
+        # The conditions of one entry are checked as one, since the settings are sound if they suit any.
+        new = {(job, *map(entry_of, names)) for job, *names in new}
+        new |= {
+            ("fit", name)
+            for name, one in self.series.items()
+            if one.laws and ("gather_conditions", name) in new
+        }
+        laws = {part: one.laws for one in self.series.values() for part in one.parts}
         fits = {
-            name: self.tasks["fit", name].arguments
+            name: self.tasks["fit", name].arguments | {"laws": laws.get(name, {})}
             for name, fit in self.study.fits.items()
             # A user's model runs only in its own job, since a fault in its code must not stop the others.
-            if ("fit", name) in new and not own_model_file(fit.model)
+            if ("fit", entry_of(name)) in new and not own_model_file(fit.model)
         }
-        needed = {name for name in self.study.ensembles if ("screen", name) in new}
+        needed = {name for name in self.study.ensembles if ("screen", entry_of(name)) in new}
         needed = needed.union(*(self.study.fits[name].ensemble for name in fits))
         style = self.study.style if ("report",) in new else []
         if not (needed or style):
@@ -92,7 +128,7 @@ class Plan:
 
     def _plan_ensemble(self, name: str) -> None:
         settings = self._settings(name)
-        reading = {key: value for key, value in settings.items() if key != "screen"}
+        reading = {key: value for key, value in settings.items() if key not in ("screen", "conditions")}
         parts = []
         for index, batch in enumerate(self.batches[name]):
             wildcards = {"ensemble": name, "batch": str(index)}
@@ -153,7 +189,9 @@ def _find_all_runs(study: Study) -> dict[str, dict[str, list[Path]]]:
         try:
             runs[name] = find_runs(ensemble.files)
         except InputError as error:
-            raise InputError(f"ensembles.{name}.{error}") from None
+            if name == entry_of(name):
+                raise InputError(f"ensembles.{name}.{error}") from None
+            runs[name] = {}  # This condition's own job fails, and the others go on.
         for run, files in runs[name].items():
             files += map(Path, topology_of(ensemble.topology, run))
         count += sum(map(len, runs[name].values()))

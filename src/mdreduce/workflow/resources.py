@@ -69,6 +69,8 @@ def _data_mb(plan: Plan, wildcards: Mapping[str, str]) -> float:
         return _kept_mb(_batch(plan, keys))
     if "ensemble" in keys:
         return sum(map(_kept_mb, plan.batches[keys["ensemble"]]))
+    if "series" in keys:
+        return sum(_data_mb(plan, {"fit": part}) for part in plan.series[keys["series"]].parts)
     names = plan.study.fits[keys["fit"]].ensemble if "fit" in keys else plan.study.ensembles
     files = {name: Path(plan.layout.traces.format(ensemble=name)) for name in names}
     return sum(

@@ -36,10 +36,22 @@ def salvage(plan: Plan) -> None:
             bad_fits[name] = why
             _remove_from_first_failure(tasks)
 
+    for name, series in plan.series.items():
+        task = plan.tasks["gather_conditions", name]
+        if gaps := {part: bad_fits[part] for part in series.parts if part in bad_fits}:
+            why = "" if plan.gather(name, gaps).run() else logged_error(task.log) or STOPPED
+            task.state("finished").unlink(missing_ok=True)
+        else:
+            why = _error([task], f"fit {name}") or _not_run([task])
+        if why:
+            bad_fits[name] = why
+            task.remove_outputs()
+
     if failures := {f"Ensemble '{name}'": why for name, why in bad_ensembles.items()} | bad_fits:
         ensembles = [name for name in plan.study.ensembles if name not in bad_ensembles]
         fits = [name for name in plan.study.fits if name not in bad_fits]
-        if plan.report(ensembles, fits, failures).run():
+        gathered = [name for name in plan.series if name not in bad_fits]
+        if plan.report(ensembles, fits, gathered, failures).run():
             print(f"The rest is in {Path(plan.layout.report).absolute()}", file=sys.stderr)
         # Without its receipt, the report is written again by the next call.
         report.state("finished").unlink(missing_ok=True)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mdreduce.core.conditions import conditions_attrs
 from mdreduce.ensemble import load_batch
 from mdreduce.ensemble.discovery import find_runs
 
@@ -23,7 +24,7 @@ def sample_traces(settings: dict[str, Any], however_slow: bool = False) -> xr.Da
             names.append(run)
     if not names:
         return None
-    traces = load_batch(settings, names)
+    traces = load_batch(settings, names).assign_attrs(conditions_attrs(settings.get("conditions", {})))
     # A run that is unreadable or cut short says nothing about the settings.
     rows = [traces[name].count("time") for name in settings["variables"] if name in traces]
     whole = np.min(rows, axis=0) >= FEWEST_ROWS if rows else np.zeros(0, dtype=bool)
