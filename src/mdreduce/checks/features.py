@@ -19,6 +19,7 @@ Series = Sequence[np.ndarray]
 LAGS_IN_AN_OCTAVE = 3
 QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 WITH_MEMORY = "a model with memory, such as gle or markov"
+MORE_FLEXIBLE = "a more flexible force, or landscape for a slow coordinate"
 
 
 class Feature(NamedTuple):
@@ -65,15 +66,17 @@ def families(name: str, series: Series, spacing: float, likelihood: Stochastic) 
         yield Family(features, line.measure, of_a_line=True)
         if likelihood.band:
             return
-    yield _changes(name, series, spacing, max(1, round(likelihood.stride * model.setting.spacing / spacing)))
+    remedy = "modes" if line else WITH_MEMORY if model.dependence.linear else MORE_FLEXIBLE
+    stride = max(1, round(likelihood.stride * model.setting.spacing / spacing))
+    yield _changes(name, series, spacing, stride, remedy)
     if unbounded and (slope := SpectrumAtZero.suited_to(_steps(series))):
         label = f"the slope of the mean square displacement of {name}"
         feature = Feature(label, "diffusion", "spreading", factor=1 / (2 * spacing))
-        yield Family([feature, feature], lambda series: slope.measure(_steps(series)))
+        yield Family([feature] * (1 + len(slope.bands)), lambda series: slope.measure(_steps(series)))
     # Beside a line the spectrum at zero is a remainder, which matters only to an integral.
     elif (not line or "integral" in claimed) and (level := SpectrumAtZero.suited_to(series)):
-        feature = Feature(f"the spectrum of {name} at zero", WITH_MEMORY, "integral", factor=spacing / 2)
-        yield Family([feature, feature], level.measure)
+        feature = Feature(f"the spectrum of {name} at zero", remedy, "integral", factor=spacing / 2)
+        yield Family([feature] * (1 + len(level.bands)), level.measure)
     # A linear model is fitted by means and covariances alone, and holds for noise of any distribution.
     if not model.dependence.linear and (period or not unbounded):
         yield _distribution(name, series, period)
@@ -89,7 +92,7 @@ def _summed(series: Series, terms: Callable[[np.ndarray], Iterator[np.ndarray]])
     return np.concatenate([np.stack([block_sums(t, blocks) for t in terms(v)], axis=1) for v in series])
 
 
-def _changes(name: str, series: Series, spacing: float, stride: int) -> Family:
+def _changes(name: str, series: Series, spacing: float, stride: int, remedy: str) -> Family:
     """The mean square change in each octave of lags: the variance, the autocorrelation and the spreading."""
     longest = np.median([len(values) for values in series]) / (4 * stride)
     octaves = 2 ** np.arange(int(np.log2(max(longest, 2))))
@@ -105,7 +108,7 @@ def _changes(name: str, series: Series, spacing: float, stride: int) -> Family:
         return jackknife(_summed(series, terms), lambda sums: np.log(sums[..., ::2] / sums[..., 1::2]))
 
     label = f"the mean square change of {name} over a time of"
-    return Family([Feature(f"{label} {lag * spacing:.3g}", WITH_MEMORY) for lag in lags[:, 1]], measure)
+    return Family([Feature(f"{label} {lag * spacing:.3g}", remedy) for lag in lags[:, 1]], measure)
 
 
 def _distribution(name: str, series: Series, period: Period | None) -> Family:
@@ -121,5 +124,4 @@ def _distribution(name: str, series: Series, period: Period | None) -> Family:
         return jackknife(_summed(series, terms), lambda n: np.log((n + 1) / n.sum(axis=-1, keepdims=True)))
 
     ranges = [f"below {edges[0]:.3g}", *(f"just above {edge:.3g}" for edge in edges)]
-    remedy = "a more flexible force, or landscape"
-    return Family([Feature(f"the share of {name} {where}", remedy) for where in ranges], measure)
+    return Family([Feature(f"the share of {name} {where}", MORE_FLEXIBLE) for where in ranges], measure)

@@ -4,7 +4,7 @@ A gap beyond their joint noise convicts the model. A quantity that the gap would
 interval of one that it would move little is widened by that much.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from mdreduce.checks.features import Family, Feature, Series, families
 from mdreduce.checks.outcome import Outcome
-from mdreduce.core.findings import Evidence, Finding, ModelError
+from mdreduce.core.findings import Evidence, Finding, ModelError, Repair
 from mdreduce.core.jackknife import Measured
 from mdreduce.likelihoods.protocol import pack
 from mdreduce.models.parameters import Table
@@ -24,10 +24,15 @@ MOST_ROWS, MOST_RUNS, FEWEST_ROWS = 2**19, 256, 32
 # A run is cut in two at a gap of more rows than this.
 LONGEST_GAP = 4
 SIMULATIONS = 8
-# In standard deviations, a gap that is worth more simulations, one that widens and one that withholds.
-SUSPECT, SHOWN, PROVEN = 2.0, 3.0, 4.0
+# In standard deviations, a gap that is worth more simulations; one that widens a quantity that it measures;
+# one that shows a misfit among all features; and one that withholds.
+SUSPECT, SUGGESTED, SHOWN, PROVEN = 2.0, 2.5, 3.0, 4.0
+# The largest of a few gaps is about this large by chance.
+BY_CHANCE = 1.3
 # The relative error beyond which a quantity is withheld, and that which is not worth a word.
 MATTERS, HARMLESS = 0.15, 0.02
+# A relative error that makes the 95% interval span a factor of four.
+USELESS = 0.35
 # The relative change of a parameter by which a feature's sensitivity to it is measured.
 NUDGE = 0.2
 
@@ -43,7 +48,7 @@ class Gap(NamedTuple):
     def beyond(self, deviations: float) -> bool:
         return abs(self.size) > deviations * self.noise
 
-    def finding(self, names: Sequence[str]) -> Finding:
+    def finding(self, names: Sequence[str], repair: Repair | None = None) -> Finding:
         factor = np.exp(min(abs(self.size), 9))
         amount = f"{abs(self.size):.0%}" if self.feature.scale else f"{factor:.2g} times"
         lost = f", so {' and '.join(names)} would be wrong" if names else ""
@@ -52,6 +57,7 @@ class Gap(NamedTuple):
             f"{'higher' if self.size > 0 else 'lower'} in them than in runs simulated from the fit{lost}. "
             f"Try {self.feature.remedy}.",
             withholds=names,
+            repair=repair,
         )
 
 
@@ -131,12 +137,13 @@ class Comparison:
         return np.array([self.simulated(self.values, draw) for draw in range(SIMULATIONS)])
 
     def gaps(self) -> list[Gap]:
-        """None unless the runs that validation simulated give cause for suspicion."""
+        """A nonlinear model is slow to simulate, so it has none unless validation's runs raise suspicion."""
         predicted, seen = self.outcome.validation.predicted, _joined(self.seen)
         first = self._measure(
             [{name: each[i].sample for name, each in predicted.items()} for i in self.members]
         )
-        if np.all(np.abs(seen.values - first.values) < SUSPECT * np.hypot(seen.sd, first.sd)):
+        alike = np.all(np.abs(seen.values - first.values) < SUSPECT * np.hypot(seen.sd, first.sd))
+        if alike and not self.likelihood.model.dependence.linear:
             return []
         draws = np.ma.masked_invalid(np.r_[self._draws, first.values[None]])
         # Blocks of one run understate the noise of what is slower than they are. Whole simulations do not.
@@ -196,33 +203,69 @@ def _direct(comparison: Comparison, suffix: str) -> Iterator[Evidence]:
 
 
 def _judged(comparison: Comparison) -> Iterator[Evidence]:
-    gaps, likelihood = comparison.gaps(), comparison.likelihood
+    gaps, likelihood, model = comparison.gaps(), comparison.likelihood, comparison.likelihood.model
     misfits = [gap for gap in gaps if gap.beyond(SHOWN) and abs(gap.size) > HARMLESS]
-    shown_by, convicted = _shown_by(comparison), dict[Gap, list[str]]()
-    for name, feature in shown_by.items() if gaps else ():
-        own = [gap for gap in gaps if gap.feature.shows == feature.shows]
-        related = [gap for gap in misfits if gap.of_a_line == own[0].of_a_line]
-        # A line of the wrong strength is not the data's line, whatever its width.
-        grave = [gap for gap in related if gap.of_a_line and abs(gap.size) > np.log(2)]
-        suspect = [gap for gap in own if gap.beyond((SUSPECT + SHOWN) / 2)]
-        if proven := [gap for gap in (*own, *grave) if gap.beyond(PROVEN) and abs(gap.size) > MATTERS]:
-            convicted.setdefault(proven[0], []).append(name)
-        elif related or suspect:
-            # The precision that the model adds to the direct estimate's is not earned, so the interval
-            # must reach the far end of that estimate's.
-            error = max(abs(gap.size) / 2 + gap.noise for gap in (own[0], *suspect))
-            yield ModelError(name, error, includes_noise=True)
-    specs = likelihood.model.parameters
-    others = [n for n in likelihood.free if n in specs and specs[n].role == "dynamics" and n not in shown_by]
-    for name in others if misfits else ():
-        leverage = dict(zip(gaps, comparison.leverage(name), strict=True))
-        errors = {gap: abs(gap.size) * leverage[gap] for gap in misfits}
-        if proven := [gap for gap in misfits if gap.beyond(PROVEN) and errors[gap] > MATTERS]:
-            convicted.setdefault(max(proven, key=errors.__getitem__), []).append(name)
+    shown_by = _shown_by(comparison) if gaps else {}
+    verdicts = {name: _by_own_feature(feature, gaps, misfits) for name, feature in shown_by.items()}
+    for name in likelihood.free if misfits else ():
+        if name not in verdicts and likelihood.parameters[name].role == "dynamics":
+            verdicts[name] = _by_leverage(dict(zip(gaps, comparison.leverage(name), strict=True)), misfits)
+    convicted: dict[Gap, list[str]] = {}
+    repair = None if comparison.outcome.settings.options else model.hooks.longer_memory(model)
+    for name, verdict in verdicts.items():
+        if verdict is None:
+            continue
+        gap, error, proven = verdict
+        if proven or error > USELESS:
+            convicted.setdefault(gap, []).append(name)
         else:
-            yield ModelError(name, max(errors.values()))
+            yield ModelError(name, error, includes_noise=name in shown_by)
     # Networks report no quantity, so their simulated runs are all that they claim.
-    proven = [gap for gap in misfits if gap.beyond(PROVEN) and abs(gap.size) > 2 * MATTERS]
-    if likelihood.model.has_networks and proven:
-        convicted[max(proven, key=lambda gap: abs(gap.size))] = []
-    yield from (gap.finding(names) for gap, names in convicted.items())
+    grave = [gap for gap in misfits if gap.beyond(PROVEN) and abs(gap.size) > 2 * MATTERS]
+    if model.has_networks and grave:
+        convicted[max(grave, key=lambda gap: abs(gap.size))] = []
+    yield from (gap.finding(names, repair) for gap, names in convicted.items())
+
+
+class Judged(NamedTuple):
+    gap: Gap
+    """The one that bears most on the quantity."""
+    error: float
+    """The relative error that it implies."""
+    proven: bool
+    """Whether the quantity is wrong by enough to matter."""
+
+
+def _by_own_feature(feature: Feature, gaps: Sequence[Gap], misfits: Sequence[Gap]) -> Judged | None:
+    """For a quantity that has a direct estimate."""
+    own = [gap for gap in gaps if gap.feature.shows == feature.shows]
+    related = [gap for gap in misfits if gap.of_a_line == own[0].of_a_line]
+    # A line of the wrong strength is not the data's line, whatever its width.
+    grave = [gap for gap in related if gap.of_a_line and abs(gap.size) > np.log(2)]
+    if proven := [gap for gap in (*own, *grave) if gap.beyond(PROVEN) and abs(gap.size) > MATTERS]:
+        return Judged(proven[0], abs(proven[0].size), True)
+    suspect = [gap for gap in own if gap.beyond(SUGGESTED if gap.noise < MATTERS else SHOWN)]
+    # A tail goes on below the lowest frequencies that show it, so its gap is only a least error.
+    if tails := [gap for gap in suspect if gap.size > MATTERS and not gap.of_a_line]:
+        return Judged(tails[-1], tails[-1].size, True)
+    if not (related or suspect):
+        # A tail too faint to convict the model can still hold much of an integral. Whatever part of a gap
+        # chance does not explain estimates the bias.
+        biases = {gap: gap.size**2 - (BY_CHANCE * gap.noise) ** 2 for gap in own if gap.noise < MATTERS}
+        gap = max(biases, key=biases.__getitem__, default=own[0])
+        return (
+            Judged(gap, np.sqrt(biases[gap]), False) if biases.get(gap, 0) > 0 and not gap.of_a_line else None
+        )
+    # The precision that the model adds to the direct estimate's is not earned, so the interval must reach
+    # the far end of that estimate's.
+    reaches = {gap: abs(gap.size) / 2 + gap.noise for gap in (own[0], *suspect)}
+    gap = max(reaches, key=reaches.__getitem__)
+    return Judged(gap if gap in suspect or not related else related[0], reaches[gap], False)
+
+
+def _by_leverage(leverage: Mapping[Gap, float], misfits: Sequence[Gap]) -> Judged:
+    """For any other parameter."""
+    errors = {gap: abs(gap.size) * leverage[gap] for gap in misfits}
+    proven = [gap for gap in misfits if gap.beyond(PROVEN) and errors[gap] > MATTERS]
+    gap = max(proven or misfits, key=errors.__getitem__)
+    return Judged(gap, errors[gap], bool(proven))

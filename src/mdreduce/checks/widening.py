@@ -19,7 +19,9 @@ def widened(summary: Summary, evidence: Sequence[Evidence], model: BoundModel) -
     names = table["parameter"].astype(str).str.split("[").str[0]
     own = dict(zip(names[::-1], _relative_sd(table)[::-1], strict=True))
     for error in (each for each in evidence if isinstance(each, ModelError) and each.name in own):
-        added = np.sqrt(max(error.sd**2 - error.includes_noise * own[error.name] ** 2, 0))
+        added = np.sqrt(
+            np.fmax(np.fmin(error.sd, 10) ** 2 - (own[error.name] ** 2 if error.includes_noise else 0), 0)
+        )
         for name in model.dependence.with_derived([error.name]):
             errors[name] = max(errors.get(name, 0), added)
     if not errors:

@@ -10,6 +10,7 @@ from mdreduce.core.jackknife import Measured
 from mdreduce.core.series import autocorrelation, correlated_rows
 
 FEWEST_FREQUENCIES, MOST_FREQUENCIES = 16, 2**15
+FEWEST_IN_A_BAND, MOST_BANDS = 64, 6
 # Estimates from more and fewer frequencies agree if they are within this many standard deviations.
 AGREEMENT = 2.5
 FEWEST_INDEPENDENT_VALUES, LASTING_CORRELATION = 25, 0.3
@@ -45,11 +46,16 @@ class SpectrumAtZero(NamedTuple):
             tried.append((level, sd))
         return cls(FEWEST_FREQUENCIES * 2 ** max(len(tried) - 2, 0)) if tried else None
 
+    @property
+    def bands(self) -> list[int]:
+        """Ever fewer of the lowest frequencies, down to as few as still measure a level to about a tenth."""
+        return [count for k in range(12) if (count := self.count // 2**k) >= FEWEST_IN_A_BAND][-MOST_BANDS:]
+
     def measure(self, series: Sequence[np.ndarray]) -> Measured:
-        """Its logarithm; and that from a quarter of the frequencies, which shows a slower tail."""
-        frequency, power = _periodogram(series)
-        counts = self.count, max(self.count // 4, FEWEST_FREQUENCIES)
-        levels, sd = np.array([_intercept(frequency[:count], power[:count]) for count in counts]).T
+        """Its logarithm. Then that of the mean in each of the `bands`, which shows a slower tail."""
+        frequency, power = (part[: self.count] for part in _periodogram(series))
+        means = [(np.log(power[:count].mean()), count**-0.5) for count in self.bands]
+        levels, sd = np.array([_intercept(frequency, power), *means]).T
         return Measured(levels, sd, self.count)
 
 

@@ -75,6 +75,19 @@ def choose(trials: Sequence[Trial]) -> Trial:
     return settled
 
 
+def bias_left(trials: Sequence[Trial], used: Trial) -> np.ndarray:
+    """In each estimate, relative to it, if the bias falls as 1/stride.
+
+    It may fall faster, so this is the least of what the last few shorter strides imply.
+    """
+    implied = [
+        np.abs(trial.estimates / used.estimates - 1) * trial.stride / (used.stride - trial.stride)
+        for trial in trials
+        if trial.stride < used.stride
+    ]
+    return np.nan_to_num(np.min(implied[-3:], axis=0)) if implied else np.zeros(len(used.estimates))
+
+
 def _agree(short: Trial, long: Trial) -> bool:
     """Nested estimates differ by the root of the difference of their variances. A bias of one sd may pass."""
     allowed = np.sqrt(4 * np.maximum(long.sd**2 - short.sd**2, 0) + long.sd**2)

@@ -104,27 +104,28 @@ def _plan_structure(model: BoundModel, structure: Structure, choices: Choices) -
 def _stride_findings(
     trials: Sequence[Trial], used: Trial, watched: Sequence[str], kind: str
 ) -> list[Evidence]:
-    """If the stride used is not on the plateau, its distance from there is an error of the model."""
+    """What the changes from stride to stride say of the bias that is left at the one used."""
     settled = strides.plateau(trials)
-    if len(trials) == 1 or (settled and settled.stride <= used.stride):
-        return []
-    if kind == "euler":
-        remedy = "Euler's step is biased here. Use likelihood: auto."
-    elif settled:
+    if settled and settled.stride > used.stride:
         remedy = f"It settles from stride {settled.stride} on. Remove `stride`."
     else:
-        remedy = "It does not settle, so the model lacks a slower motion. Try one with memory, such as gle."
-    other = settled or trials[-2 if used is trials[-1] else -1]
-    evidence: list[Evidence] = []
-    for index, name in enumerate(watched):
-        here, there = used.estimates[index], other.estimates[index]
-        drift = abs(here - there) / max(abs(here), abs(there), 1e-300)
-        if drift > LARGEST_DRIFT and abs(here - there) > 3 * max(used.sd[index], other.sd[index]):
-            change = f"{name} goes from {trials[0].estimates[index]:.3g} to {trials[-1].estimates[index]:.3g}"
-            evidence.append(Finding(f"The fit changes with the stride: {change}. {remedy}", withholds=[name]))
-        else:
-            # If the bias falls as 1/stride, what is left of it is this many times its last change.
-            evidence.append(ModelError(name, drift / (strides.GROWTH - 1)))
+        remedy = "It does not settle. Try a model with memory, such as gle."
+    other = settled or trials[-2 if used is trials[-1] and len(trials) > 1 else -1]
+    change = np.abs(used.estimates - other.estimates)
+    drift = change / np.maximum(np.abs(used.estimates), np.abs(other.estimates))
+    unsettled = not settled or settled.stride > used.stride
+    drifts = unsettled & (drift > LARGEST_DRIFT) & (change > 3 * np.maximum(used.sd, other.sd))
+    # The 95% interval should reach a little past the bias.
+    errors = np.maximum(strides.bias_left(trials, used), unsettled * drift) / 1.5
+    evidence: list[Evidence] = [ModelError(*each) for each in zip(watched, errors, strict=True)]
+    if drifts.any():
+        index = drifts.argmax()
+        first, last = trials[0].estimates[index], trials[-1].estimates[index]
+        remedy = "Euler's step is biased here. Use likelihood: auto." if kind == "euler" else remedy
+        text = (
+            f"The fit changes with the stride: {watched[index]} goes from {first:.3g} to {last:.3g}. {remedy}"
+        )
+        evidence.append(Finding(text, withholds=[watched[index] for index in np.flatnonzero(drifts)]))
     return evidence
 
 
@@ -132,8 +133,9 @@ def _aliases(sweep: Sweep, first: Trial, start: Values) -> Iterator[Finding]:
     """Rows cannot tell a frequency from its mirror image past Nyquist's, but the wings of its line may."""
     likelihood = sweep.likelihood
     spacing, values = likelihood.model.setting.spacing, {**start, **first.result.values}
+    swings = np.any(np.abs(first.result.eigenvalues.imag) > np.abs(first.result.eigenvalues.real))
     for name in likelihood.free:
-        if likelihood.parameters[name].seen_as != "line place" or not likelihood.linear:
+        if likelihood.parameters[name].seen_as != "line place" or not (likelihood.linear and swings):
             continue
         turn = values[name] * spacing
         mirror = abs(2 * np.pi - turn) / spacing

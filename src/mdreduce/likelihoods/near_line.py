@@ -52,6 +52,8 @@ class NearLine(Filter):
         spread = jnp.sum(jnp.log(variance), where=counts)
         spread -= counts.sum() * jnp.sum(outside[~inside] * jnp.log(_spectrum(system, turns[~inside])))
         cost = (spread + jnp.sum(weights * inside * power(error / jnp.sqrt(variance)))) / 2
+        # A sharp line outside the band would gain without bound, by falling on one of the frequencies there.
+        cost += counts.sum() * _distance_outside(system, self.band) ** 2
         if not self.fitted_noise:
             return cost
         # The taper keeps the line of a ring-down, which starts abruptly, from leaking out of the band.
@@ -61,11 +63,22 @@ class NearLine(Filter):
         return cost + (counts.sum() * outside.sum() * jnp.log(noise) + rest / noise) / 2
 
 
+def _trace_and_determinant(system: StateSpace) -> tuple[Array, Array]:
+    step = system.transition[-1]
+    return jnp.trace(step), step[0, 0] * step[1, 1] - step[0, 1] * step[1, 0]
+
+
+def _distance_outside(system: StateSpace, band: tuple[float, float]) -> Array:
+    """From the band to the model's frequency, in widths of the band on the axis of cos(turn)."""
+    trace, determinant = _trace_and_determinant(system)
+    cosine, (high, low) = trace / (2 * jnp.sqrt(jnp.abs(determinant))), np.cos(np.minimum(band, np.pi))
+    return (cosine - jnp.clip(cosine, low, high)) / (high - low)
+
+
 def _spectrum(system: StateSpace, turns: np.ndarray) -> Array:
     """h·(z − Φ)⁻¹·Q·(z − Φ)⁻ᴴ·hᵀ + noise at z = e^(i·turn), with the 2 × 2 inverse written out."""
     transition, process, loading = system.transition[-1], system.process[-1], system.loading[0, 0]
-    trace = jnp.trace(transition)
-    determinant = transition[0, 0] * transition[1, 1] - transition[0, 1] * transition[1, 0]
+    trace, determinant = _trace_and_determinant(system)
     lagged, cosine, sine = loading @ transition - trace * loading, np.cos(turns), np.sin(turns)
     above = (
         loading @ process @ loading + lagged @ process @ lagged + 2 * cosine * (loading @ process @ lagged)

@@ -8,7 +8,7 @@ import xarray as xr
 from jax import Array
 
 from mdreduce.config.section import Section
-from mdreduce.core.findings import Evidence
+from mdreduce.core.findings import Evidence, Repair
 from mdreduce.models.parameters import Parameter, Table, Values
 from mdreduce.models.protocol import Model
 from mdreduce.models.setting import Setting, Trace
@@ -70,6 +70,10 @@ class AdaptiveModel(Model):
 
     def select_structure(self, bound: "BoundModel", stride: int | None) -> Structure | None:
         """For an SDE whose size depends on the data. `stride` is the config's."""
+        return None
+
+    def longer_memory(self, bound: "BoundModel") -> Repair | None:
+        """Options to try if the data move more slowly than the fitted SDE."""
         return None
 
     def starting_values(self, bound: "BoundModel", run: Trace) -> Sequence[Values]:

@@ -16,7 +16,7 @@ from mdreduce.config.section import Section
 from mdreduce.core import strides
 from mdreduce.core.curves import Axis, Line, curve
 from mdreduce.core.errors import InputError
-from mdreduce.core.findings import ModelError
+from mdreduce.core.findings import ModelError, Repair
 from mdreduce.core.long_times import SpectrumAtZero
 from mdreduce.models.adaptive import BuiltIn, Structure
 from mdreduce.models.bound import BoundModel
@@ -28,6 +28,7 @@ from mdreduce.models.setting import Setting
 # Doubling the lag multiplies the mean square change by 4 where a trace is smooth, and by 2 where it is rough.
 ROUGH_ENOUGH = 3.2
 FEWEST_ROWS = 32
+MOST_TAILS = 4
 MOST_ROWS_IN_A_TIMESCALE = 64
 
 
@@ -43,7 +44,7 @@ class Gle(BuiltIn):
     class Options(Section):
         terms: int | None = Field(None, ge=1, le=8)
         oscillating: int | None = Field(None, ge=0, le=8)
-        tails: int | None = Field(None, ge=0, le=4)
+        tails: int | None = Field(None, ge=0, le=MOST_TAILS)
         white: bool | None = None
 
     options: Options
@@ -122,7 +123,7 @@ class Gle(BuiltIn):
         if asked.terms:
             return [], False
         forms = [each for each in terms if each.hidden <= memory.MOST_HIDDEN]
-        forms += [tail] if asked.tails is None and room > 0 and form.tails < 4 else []
+        forms += [tail] if asked.tails is None and room > 0 and form.tails < MOST_TAILS else []
         # Between rows that are stepped over, what looks white has an integral that the rows cannot tell.
         return forms + ([white] if asked.white is None and stride == 1 and not form.white else []), False
 
@@ -190,6 +191,11 @@ class Gle(BuiltIn):
             {"terms": by_terms},
             [ModelError("diffusion_coefficient", doubt)],
         )
+
+    def longer_memory(self, bound: BoundModel) -> Repair | None:
+        tails = self.form.tails + 1
+        text = "A slow tail was added, since the first fit missed the lowest frequencies."
+        return Repair({"options": {"tails": tails}}, text) if tails <= MOST_TAILS else None
 
     def figure_curves(self, bound: BoundModel, values: Table) -> Mapping[str, xr.Dataset]:
         p = {name: float(np.median(column)) for name, column in values.items()}

@@ -15,6 +15,7 @@ from mdreduce.config.section import Section
 from mdreduce.core import strides
 from mdreduce.core.curves import Axis, Line, curve
 from mdreduce.core.errors import InputError
+from mdreduce.core.findings import ModelError, Repair
 from mdreduce.core.grid import with_missing_rows
 from mdreduce.models.adaptive import Structure
 from mdreduce.models.autoregressive import Autoregressive
@@ -64,6 +65,14 @@ class Markov(Autoregressive):
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
         return {"velocity": x[0] + p["mean"]}
 
+    def longer_memory(self, bound: BoundModel) -> Repair | None:
+        steps = (
+            np.median([len(run.time) for run in bound.setting.runs]) * bound.setting.spacing / self.time_step
+        )
+        order = int(min(HIGHEST_ORDER, steps / 20))
+        text = f"The order was raised to {order}, since the first fit missed the lowest frequencies."
+        return Repair({"options": {"order": order}}, text) if order > (self.options.order or 1) else None
+
     def select_structure(self, bound: BoundModel, stride: int | None) -> Structure:
         refuse_integrated(bound.setting)
         series, spacing = _on_one_grid(bound.setting)
@@ -109,6 +118,7 @@ class Markov(Autoregressive):
             start | {"mean": mean, "diffusion_coefficient": orders.diffusion[order]},
             f"The order is {order}{'' if given else ', chosen from the data'}.",
             {"order": by_order},
+            [ModelError("diffusion_coefficient", orders.doubt(order))],
         )
 
 
@@ -146,6 +156,14 @@ class Orders(NamedTuple):
         """By the Bayesian information criterion."""
         orders = np.arange(1, len(self.variance))
         return int(orders[np.argmin(self.rows * np.log(self.variance[1:]) + orders * np.log(self.rows))])
+
+    def doubt(self, order: int) -> float:
+        """The relative error in D from a memory that goes on past the highest order, and from the step."""
+        if order > SHORT_ORDER:
+            cut_off = order == len(self.variance) - 1
+            return cut_off * abs(np.log(self.diffusion[order] / self.diffusion[order // 2])) / 2
+        # A sum over rows overstates the integral of e^(−t), at a step x, by x²/12.
+        return np.log(max(1 - self.variance[1] / self.variance[0], 0.01)) ** 2 / 48
 
     def chosen(self) -> int:
         """High enough that what it leaves out of D is small beside the interval."""
