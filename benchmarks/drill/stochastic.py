@@ -78,6 +78,24 @@ def ringing_down(random: Random, others: float) -> np.ndarray:
     return wave + others * (mode(random, 3, 0.05, rows=1200)[0] + mode(random, 4.4, 0.1, rows=1200)[0])
 
 
+def wandering_line(random: Random) -> np.ndarray:
+    """A mode whose frequency wanders slowly about 2, so that its line is not Lorentzian."""
+    angle = STEP * np.cumsum(2 + decaying(random, 0.02, 0.06**2 / 0.02), axis=1)
+    return (
+        decaying(random, 0.01, 100) * np.cos(angle) + decaying(random, 0.01, 100) * np.sin(angle)
+    ) + noise(random, 0.2)
+
+
+def subdiffusing(random: Random) -> np.ndarray:
+    """A position whose mean square displacement grows as the root of time."""
+    return STEP * np.cumsum(with_spectrum(random, np.sqrt), axis=1)
+
+
+def drifting(random: Random) -> np.ndarray:
+    """A rate of 1, about a centre that moves by three standard deviations."""
+    return decaying(random, 1, 1) + np.linspace(-1.5, 1.5, ROWS)
+
+
 def problem(
     name: str, model: str, observe: str, values: Values, quantity: str, truth: float | None, **kind: bool
 ) -> Problem:
@@ -124,5 +142,14 @@ MISFITS = [
     ("tilted wells", "Wells", "x", lambda r: in_wells(r, tilt=0.5), "rate", 1),
     ("two modes", "Mode", "x", lambda r: mode(r, 1, 0.04)[1] + mode(r, 2.3, 0.1)[0], "friction", 0.08),
 ]  # fmt: skip
+LATE = [
+    ("a wandering line", "oscillator", V, wandering_line, "omega", 2),
+    ("subdiffusion", "langevin", X, subdiffusing, D, None),
+    ("a drifting centre", "Spring", "x", drifting, "rate", 1),
+]
 
-PROBLEMS = [*(problem(*each) for each in TRUE), *(problem(*each, misfit=True) for each in MISFITS)]
+PROBLEMS = [
+    *(problem(*each) for each in TRUE),
+    *(problem(*each, misfit=True) for each in MISFITS),
+    *(problem(*each, misfit=True, late=True) for each in LATE),
+]

@@ -51,7 +51,7 @@ class Gap(NamedTuple):
     def finding(self, names: Sequence[str], repair: Repair | None = None) -> Finding:
         factor = np.exp(min(abs(self.size), 9))
         amount = f"{abs(self.size):.0%}" if self.feature.scale else f"{factor:.2g} times"
-        lost = f", so {' and '.join(names)} would be wrong" if names else ""
+        lost = f", so {', '.join(names)} would be wrong" if names else ""
         return Finding(
             f"The model does not describe the data: {self.feature.label} is {amount} "
             f"{'higher' if self.size > 0 else 'lower'} in them than in runs simulated from the fit{lost}. "

@@ -21,7 +21,8 @@ def wanders(series: Sequence[np.ndarray]) -> bool:
     mean, count = np.concatenate(series).mean(), sum(map(len, series))
     halves = [(values[: len(values) // 2] - mean, values[-(len(values) // 2) :] - mean) for values in series]
     earlier, later = (np.concatenate(half) for half in zip(*halves, strict=True))
-    slow = np.mean([autocorrelation(values - mean, 2)[-1] for values in series]) > 0.5
+    # A sharp line keeps its phase for long too, but its correlation soon turns negative.
+    slow = np.mean([autocorrelation(values - mean, 2 + len(values) // 32).min() for values in series]) > 0.4
     independent = count / np.mean([correlated_rows(values) for values in series])
     lasting = earlier @ later > LASTING_CORRELATION * np.linalg.norm(earlier) * np.linalg.norm(later)
     return bool(slow and (lasting or independent < FEWEST_INDEPENDENT_VALUES))

@@ -69,6 +69,8 @@ def choose_likelihood(equations: Model, model: BoundModel, settings: FitSettings
         or _has_path_errors(settings)
         or any(map(dependence.is_nonlinear, observed))
         or (settings.errors != "auto" and not whole)
+        # An SDE forgets how it started, so it cannot measure a starting state that the drift depends on.
+        or dependence.drift & dependence.initial - model.known
     ):
         return "trajectory"
     if kind == "auto":

@@ -14,7 +14,7 @@ from mdreduce.core.strides import Trial
 from mdreduce.inference.line_plan import near_line
 from mdreduce.inference.parametric import estimate
 from mdreduce.inference.plan import Choices, Plan
-from mdreduce.inference.sweep import Sweep, stride_curves
+from mdreduce.inference.sweep import FEWEST_ROWS, Sweep, stride_curves
 from mdreduce.likelihoods.autoregression import Autoregression
 from mdreduce.likelihoods.filter import Filter
 from mdreduce.likelihoods.stochastic import Stochastic
@@ -97,7 +97,7 @@ def _plan_structure(model: BoundModel, structure: Structure, choices: Choices) -
     likelihood = stochastic_likelihood(model, choices)
     starts = as_table([_complete(likelihood, structure.start, run) for run in model.setting.runs])
     methods = f"{structure.methods} {_methods(likelihood, choices)}"
-    findings = [*structure.findings, *_too_sparse(model.setting), *_barely_correlated(model)]
+    findings = [*structure.findings, *(list(_too_sparse(model.setting)) or _barely_correlated(model))]
     return Plan(likelihood, starts, choices, methods, estimate, findings, structure.curves)
 
 
@@ -160,7 +160,9 @@ def _correlations(setting: Setting, name: str) -> tuple[np.ndarray, int]:
 
 def _too_sparse(setting: Setting) -> Iterator[Finding]:
     found = [_correlations(setting, name) for name in setting.observed]
-    if all(np.abs(each).max() < min(4 / np.sqrt(count), LEAST_CORRELATION) for each, count in found):
+    if sum(len(run.time) for run in setting.runs) < FEWEST_ROWS:
+        yield Finding(f"Fewer than {FEWEST_ROWS} rows cannot show an SDE. Fit longer runs.", fatal=True)
+    elif all(np.abs(each).max() < min(4 / np.sqrt(count), LEAST_CORRELATION) for each, count in found):
         text = (
             "The dynamics are not identified by the data, whose rows are uncorrelated. Save them more often."
         )

@@ -81,9 +81,20 @@ class Dependence:
         return [*names, *(name for name, inputs in self.derived.items() if inputs.intersection(names))]
 
     @cached_property
+    def initial(self) -> Names:
+        """The parameters of that role in the starting state."""
+        return frozenset(
+            n for n in self._ode[0] - {TIME, STATE} if self.model.parameters[n].role == "initial"
+        )
+
+    @cached_property
+    def drift(self) -> Names:
+        return self._parameters(self.model.drift)
+
+    @cached_property
     def motion(self) -> Names:
         """The drift, the diffusion and the observables, at a given state."""
-        return self._parameters(self.model.drift).union(self.diffusion or (), *self._observed.values())
+        return self.drift.union(self.diffusion or (), *self._observed.values())
 
     @cached_property
     def steady(self) -> Names | None:
