@@ -14,6 +14,8 @@ FEWEST_IN_A_BAND, MOST_BANDS = 64, 6
 # Estimates from more and fewer frequencies agree if they are within this many standard deviations.
 AGREEMENT = 2.5
 FEWEST_INDEPENDENT_VALUES, LASTING_CORRELATION = 25, 0.3
+# Eight times the lag multiplies a random walk's mean square change by 8, and a steady state's by 1.
+SPREADING = 3.0
 
 
 def wanders(series: Sequence[np.ndarray]) -> bool:
@@ -22,10 +24,16 @@ def wanders(series: Sequence[np.ndarray]) -> bool:
     halves = [(values[: len(values) // 2] - mean, values[-(len(values) // 2) :] - mean) for values in series]
     earlier, later = (np.concatenate(half) for half in zip(*halves, strict=True))
     # A sharp line keeps its phase for long too, but its correlation soon turns negative.
-    slow = np.mean([autocorrelation(values - mean, 2 + len(values) // 32).min() for values in series]) > 0.4
+    slow = np.mean([autocorrelation(values - mean, 2 + len(values) // 32).min() for values in series]) > 0.2
     independent = count / np.mean([correlated_rows(values) for values in series])
     lasting = earlier @ later > LASTING_CORRELATION * np.linalg.norm(earlier) * np.linalg.norm(later)
-    return bool(slow and (lasting or independent < FEWEST_INDEPENDENT_VALUES))
+
+    def change(parts: int) -> float:
+        lags = [max(1, len(values) // parts) for values in series]
+        return sum(np.mean((v[lag:] - v[:-lag]) ** 2) for v, lag in zip(series, lags, strict=True))
+
+    spreads = change(4) > SPREADING * change(32)
+    return bool(slow and (lasting or spreads or independent < FEWEST_INDEPENDENT_VALUES))
 
 
 class SpectrumAtZero(NamedTuple):

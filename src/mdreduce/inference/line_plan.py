@@ -35,7 +35,10 @@ def near_line(
     half = min(line.turn / 2, max(HALF_WIDTH * line.decay, FEWEST_FREQUENCIES_A_SIDE * 2 * np.pi / line.rows))
     spacing = float(rows.gaps[0, 1])
     jacobian = compiled(lambda p: jax.jacfwd(model.drift, 1)(0.0, np.zeros(2), p), quick=True)
-    for start in starts:
+    # From a line that is far too narrow, the background would take over the band before the line could widen.
+    measured = {"line place": line.turn / spacing, "line width": line.decay / spacing}
+    shown = {n: measured[seen] for n in draft.free if (seen := draft.parameters[n].seen_as or "") in measured}
+    for start in ({**start, **shown, **model.given_start} for start in starts):
         rates = np.nan_to_num(jacobian({key: float(start[key]) for key in model.parameters}))
         if abs(np.linalg.eigvals(rates).imag.max() * spacing - line.turn) < half:
             low, high = line.turn - half, line.turn + half
@@ -45,5 +48,5 @@ def near_line(
                 "innovations of a Kalman filter. The error of a single run allows for the scatter between "
                 "blocks of its time."
             )
-            return NearLine(model, (low, high)), {**start, BACKGROUND: 0.3 * setting.sizes[name]}, methods
+            return NearLine(model, (low, high)), {**start, BACKGROUND: 0.1 * setting.sizes[name]}, methods
     return None
