@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
+from scipy import fft
 
 from mdreduce.core.lines import main_line
-from mdreduce.likelihoods.near_line import BACKGROUND, NearLine
+from mdreduce.likelihoods.near_line import BACKGROUND, MEAN_SQUARE_OF_HANN, NearLine
 from mdreduce.likelihoods.stochastic import Stochastic
 from mdreduce.numerics.compilation import compiled
 
 # The band's half-width, in decay rates. The wings beyond say little of the width, and memory bends them.
 HALF_WIDTH = 5
-FEWEST_FREQUENCIES_A_SIDE = 6
+# Short runs need the wings too, since they have few frequencies in the line itself.
+FEWEST_FREQUENCIES_A_SIDE = 16
 
 
 def near_line(
@@ -30,7 +32,8 @@ def near_line(
     if not rows.is_even or model.dependence.is_nonlinear(name := draft.observed[0]):
         return None
     known = [(run.time, *run.series(name)) for run in map(draft.thin, setting.sample)]
-    if (line := main_line([np.interp(*each) for each in known])) is None:
+    series = [np.interp(*each) for each in known]
+    if (line := main_line(series)) is None:
         return None
     half = min(line.turn / 2, max(HALF_WIDTH * line.decay, FEWEST_FREQUENCIES_A_SIDE * 2 * np.pi / line.rows))
     spacing = float(rows.gaps[0, 1])
@@ -48,5 +51,22 @@ def near_line(
                 "innovations of a Kalman filter. The error of a single run allows for the scatter between "
                 "blocks of its time."
             )
-            return NearLine(model, (low, high)), {**start, BACKGROUND: 0.1 * setting.sizes[name]}, methods
+            return NearLine(model, (low, high)), _with_noise(draft, start, series, (low, high)), methods
     return None
+
+
+def _with_noise(
+    draft: Stochastic, start: dict[str, float], series: Sequence[np.ndarray], band: tuple[float, float]
+) -> dict[str, float]:
+    """With both noises near their optima, or a step that gains much on them could lose the line."""
+    tapered = [(values - values.mean()) * np.hanning(len(values)) for values in series]
+    power = (
+        np.concatenate([np.abs(fft.rfft(each)) ** 2 / len(each) for each in tapered]) / MEAN_SQUARE_OF_HANN
+    )
+    turns = np.concatenate([2 * np.pi * fft.rfftfreq(len(each)) for each in tapered])
+    inside = (turns > band[0]) & (turns < band[1])
+    start = {**start, BACKGROUND: float(np.sqrt(np.quantile(power[inside], 0.25)))}
+    # This is exact at once for a standard deviation, and converges for a variance.
+    for name in draft.fitted_noise * 4:
+        start[name] *= float(np.sqrt(power[~inside].mean() / draft.noise(start)[0]))
+    return start

@@ -15,6 +15,9 @@ from mdreduce.models.parameters import Parameter, Values
 from mdreduce.numerics.statespace import StateSpace, innovations
 
 BACKGROUND = "line_background"
+# The periods over which the innovations are faded in and out.
+RAMP = 3
+MEAN_SQUARE_OF_HANN = 3 / 8
 
 
 class NearLine(Filter):
@@ -48,17 +51,21 @@ class NearLine(Filter):
             coefficients = jnp.fft.rfft(jnp.where(counts, series, 0), length)
             return coefficients.real**2 + coefficients.imag**2
 
+        # Other lines would leak into the band from the run's abrupt ends and its uncertain first state.
+        place, total = jnp.cumsum(counts), jnp.maximum(counts.sum(), 1)
+        ramp = min(RAMP * 4 * np.pi / sum(self.band), len(error) / 8)
+        ends = counts * jnp.sin(np.pi / 2 * jnp.clip(jnp.minimum(place, total + 1 - place) / ramp, 0, 1)) ** 2
         # The innovations' log variances add up to the log spectrum over all frequencies. Take off the rest.
-        spread = jnp.sum(jnp.log(variance), where=counts)
-        spread -= counts.sum() * jnp.sum(outside[~inside] * jnp.log(_spectrum(system, turns[~inside])))
-        cost = (spread + jnp.sum(weights * inside * power(error / jnp.sqrt(variance)))) / 2
+        beyond = jnp.sum(outside[~inside] * jnp.log(_spectrum(system, turns[~inside])))
+        spread = jnp.sum(ends**2 * (jnp.log(variance) - beyond))
+        cost = (spread + jnp.sum(weights * inside * power(ends * error / jnp.sqrt(variance)))) / 2
         # A sharp line outside the band would gain without bound, by falling on one of the frequencies there.
         cost += counts.sum() * _distance_outside(system, self.band) ** 2
         if not self.fitted_noise:
             return cost
         # The taper keeps the line of a ring-down, which starts abruptly, from leaking out of the band.
-        taper = jnp.sin(np.pi * jnp.cumsum(counts) / jnp.maximum(counts.sum(), 1)) ** 2
-        rest = jnp.sum(outside * power(taper * values[:, 0])) / np.mean(np.hanning(1000) ** 2)
+        taper = jnp.sin(np.pi * place / total) ** 2
+        rest = jnp.sum(outside * power(taper * values[:, 0])) / MEAN_SQUARE_OF_HANN
         noise = self.noise(p)[0]
         return cost + (counts.sum() * outside.sum() * jnp.log(noise) + rest / noise) / 2
 
