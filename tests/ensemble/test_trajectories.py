@@ -6,6 +6,7 @@ import warnings
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 from ensemble.engine_files import lammps_block, lammps_log, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -93,6 +94,17 @@ def dump(path, wrapped, boxes, images=None, names="x y z"):
     path.write_text("\n".join(lines) + "\n")
 
 
+def amber(path, wrapped, boxes):
+    cells = np.array([triclinic_box(*box) for box in boxes], float)
+    variables = {
+        "time": ("frame", 0.1 * np.arange(len(boxes)), {"units": "picosecond"}),
+        "coordinates": (("frame", "atom", "spatial"), wrapped, {"units": "angstrom"}),
+        "cell_lengths": (("frame", "cell_spatial"), cells[:, :3], {"units": "angstrom"}),
+        "cell_angles": (("frame", "cell_angular"), cells[:, 3:], {"units": "degree"}),
+    }
+    xr.Dataset(variables).to_netcdf(path, engine="scipy")
+
+
 def gro(path, atoms, side=3.0):
     names = [("OW", "HW1", "HW2")[atom % 3] for atom in range(atoms)]
     rows = [f"{at // 3 + 1:5d}SOL  {name:>5}{at + 1:5d}" + "   0.100" * 3 for at, name in enumerate(names)]
@@ -106,13 +118,22 @@ def paths_of(traces):
 
 @pytest.mark.parametrize(
     ("writer", "unit"),
-    [(xtc, "nm"), (trr, "nm"), (dcd, "angstrom"), (h5md, "nm"), (extxyz, "angstrom"), (dump, "")],
+    [
+        (xtc, "nm"),
+        (trr, "nm"),
+        (dcd, "angstrom"),
+        (h5md, "nm"),
+        (extxyz, "angstrom"),
+        (dump, ""),
+        (amber, "angstrom"),
+    ],
 )
 def test_each_format_gives_the_paths_under_a_barostat_and_without_the_drift(tmp_path, writer, unit):
     paths, wrapped, boxes, _ = walk(drift=0.2, barostat=0.01)
     writer(tmp_path / "output", wrapped, boxes)
     with pytest.warns(UserWarning, match="removed a drift"):
-        traces = load_ensemble("output", XYZ, root=tmp_path)
+        columns = [f"{'coordinates_' * (writer is amber)}{axis}" for axis in "xyz"]
+        traces = load_ensemble("output", {"position": columns}, root=tmp_path)
     # The centre is followed in fractions of the box, which leaves out the box's breathing.
     error = paths_of(traces) - paths
     assert_allclose(error - error.mean(axis=1, keepdims=True), 0, atol=1e-3)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ensemble.test_trajectories import gro, walk, xtc
 from small_study import CHECKOUT, write_run
 
 import mdreduce
 from mdreduce.commands import survey
+from mdreduce.commands.behaviour import behaviour
 from mdreduce.commands.cli import main
-from mdreduce.commands.first_choice import first_choice
 from mdreduce.commands.run import snakemake_arguments
 from mdreduce.config.study import load_study
 from mdreduce.ensemble.discovery import find_runs
@@ -74,9 +75,9 @@ def test_any_way_of_naming_the_example_gives_its_ring_down(arguments):
         ("out/{run}/{run}.csv", ["out/{run}/{run}.csv"]),
         ("{run}/md1/e.csv", ["{run}/md1/e.csv"]),
         ("T300_{run}_v2.csv", ["T300_run{run}_v2.csv"]),
-        ("{other}/{run}/e.csv", ["T300/{run}/e.csv", "T400/{run}/e.csv"]),
-        ("{other}/{run}.csv", ["T300/{run}.csv", "T400/{run}.csv"]),
-        ("{run}/{other}.csv", ["{run}/T300.csv", "{run}/T400.csv"]),
+        ("{other}/{run}/e.csv", ["T{T}/{run}/e.csv"]),
+        ("{other}/{run}.csv", ["T{T}/{run}.csv"]),
+        ("{run}/{other}.csv", ["{run}/T{T}.csv"]),
         ('my: "#1" [runs]/{run}/é.csv', ['my: "#1" [runs]/{run}/é.csv']),
     ],
 )
@@ -86,7 +87,7 @@ def test_replicas_are_told_from_conditions(layout, patterns):
             write_run(Path(layout.format(run=f"run{run}", other=other)), run)
     study = init()
     assert [ensemble.files for ensemble in study.ensembles.values()] == [[one] for one in patterns]
-    assert all(len(find_runs([one])) == 3 for one in patterns)
+    assert all(len(find_runs([one.replace("{T}", "400")])) == 3 for one in patterns)
     assert {fit.model for fit in study.fits.values()} == {"relaxation"}
 
 
@@ -117,16 +118,54 @@ def test_a_timestep_is_asked_for_and_never_guessed(capsys):
     assert (time.attrs["units"], time[-1]) == ("step", 12000)
 
 
-def test_numbered_columns_and_dumped_atoms_become_replicas():
-    np.savetxt("tagged.dat", np.c_[np.arange(9), np.eye(9, 4)], header="time vx1 vx2 vx3 vx4")
-    atoms = "".join(f"{atom} 1 0.5 {atom / 7}\n" for atom in range(101, 151))
-    frame = "ITEM: TIMESTEP\n{}\nITEM: NUMBER OF ATOMS\n50\nITEM: BOX BOUNDS pp pp pp\n0 1\n0 1\n0 1\n"
-    frame += f"ITEM: ATOMS id type x vx\n{atoms}"
-    Path("atoms.dump").write_text("".join(map(frame.format, range(3))))
-    for file, count in (("tagged.dat", 4), ("atoms.dump", 32)):
-        settings = init(file).ensembles["runs"].model_dump(exclude_unset=True)
-        assert mdreduce.load_ensemble(**settings)["velocity"].sizes["run"] == count
-        Path("config.yaml").unlink()
+def table(path, **columns):
+    time = np.arange(len(next(iter(columns.values()))))
+    np.savetxt(path, np.c_[(time, *columns.values())], header=" ".join(["time", *columns]))
+
+
+def test_numbered_velocities_give_diffusion():
+    table(
+        "tagged.dat",
+        **{f"vx{n}": row for n, row in enumerate(np.random.default_rng(0).normal(size=(4, 400)))},
+    )
+    study = init()
+    assert (study.ensembles["runs"].variables["velocity"].column, study.fits["runs"].model) == (
+        "vx*",
+        "diffusion",
+    )
+
+
+def test_a_trajectory_is_followed_only_if_a_topology_names_its_atoms():
+    xtc("md.xtc", *walk(frames=80)[1:3])
+    assert not init().fits
+    assert "no topology was found" in Path("config.yaml").read_text()
+    Path("config.yaml").unlink()
+    gro(Path("start.gro"), 30)
+    study = init()
+    assert study.ensembles["runs"].variables["position"].select == "resname SOL and name OW"
+    assert (study.ensembles["runs"].topology, study.fits["runs"].model) == ("start.gro", "diffusion")
+
+
+@pytest.mark.parametrize(
+    ("name", "signal", "expected"),
+    [
+        ("v_e", lambda t: np.exp(-t / 300) * np.cos(t / 5), ("oscillator", "position")),
+        ("width", lambda t: 5 + np.exp(-t / 300) * np.cos(t / 5), ("oscillator", "position")),
+        ("wave", lambda t: 0.1 + (np.exp(-t / 300) * np.cos(t / 9)) ** 2, ("oscillator", "energy")),
+        ("v_dihedral", lambda t: 0 * t, ("average", "value")),
+        ("energy", lambda t: t / 100, None),
+        ("vacf", lambda t: np.exp(-t / 30), None),
+    ],
+)
+def test_the_data_choose_the_fit_whatever_the_name(name, signal, expected):
+    table("out.dat", **{name: signal(np.arange(1000)) + np.random.default_rng(0).normal(0, 0.01, 1000)})
+    assert [(fit.model, *fit.observe) for fit in init().fits.values()] == ([expected] if expected else [])
+
+
+def test_runs_at_different_temperatures_are_no_replicas():
+    for temperature in (300, 400):
+        write_run(Path(f"{temperature}K/e.csv"), temperature)
+    assert init().ensembles["runs"].files == ["{T}K/e.csv"]
 
 
 def test_an_empty_folder_gets_a_template():
@@ -145,17 +184,11 @@ def test_ringing_is_told_from_noise_and_decay():
     random, time = np.random.default_rng(0), np.linspace(0, 10, 1000)
     for _ in range(20):
         noise, decay = random.normal(0, 0.05, 1000), np.exp(-random.uniform(0.1, 0.6) * time)
-        assert first_choice({"x": decay * np.cos(random.uniform(5, 60) * time) + noise}).model == "oscillator"
-        for plain in (noise, decay, decay + noise, noise.cumsum()):
-            assert first_choice({"x": plain}).model == "relaxation"
-
-
-def test_a_steady_velocity_is_told_from_one_that_decays():
-    noise = np.random.default_rng(0).normal(0, 0.05, 1000)
+        assert behaviour(decay * np.cos(random.uniform(5, 60) * time) + noise).kind == "rings down"
+        assert (behaviour(noise).kind, behaviour(decay**3 + noise).kind) == ("steady", "relaxes")
+        assert behaviour(noise.cumsum()).kind in ("steady", "unclear")
     brief = np.exp(-np.arange(300) / 30) * np.cos(0.3 * np.arange(300)) ** 2
-    assert first_choice({"energy": brief + 0.02}).model == "oscillator"
-    assert first_choice({"velocity": noise}).model == "markov"
-    assert first_choice({"velocity": noise + np.exp(-np.arange(1000) / 100)}).model == "relaxation"
+    assert behaviour(brief + 0.02).kind == "rings down"
 
 
 def test_a_structure_file_is_no_ensemble_but_output_of_that_name_is():

@@ -5,30 +5,25 @@ import re
 import shutil
 import textwrap
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
-from mdreduce.commands.choose import Choice, choose_variables
-from mdreduce.commands.first_choice import FirstChoice, first_choice
+from mdreduce.commands.folder_conditions import count_conditions, generalised, runs_as_temperatures, with_text
 from mdreduce.commands.inspect import printable
+from mdreduce.commands.proposals import Proposal, proposals, sample
 from mdreduce.commands.survey import Series, survey
-from mdreduce.config.catalogue import BUILT_IN
 from mdreduce.config.study import TAKEN_IN_RESULTS
 from mdreduce.core.bundle import BUNDLE
 from mdreduce.core.errors import InputError
 from mdreduce.core.storage import whole_file
 from mdreduce.ensemble import check_ensemble
 from mdreduce.ensemble.discovery import RUN, find_runs
-from mdreduce.readers import read
-from mdreduce.workflow.sample import sample_traces
 
 CONFIG = Path("config.yaml")
 MOST_COLUMNS_LISTED = 40
-MOST_ATOMS_TAKEN = 32
 # Below this share of the runs, a file is left out: every run that lacked it would be dropped.
 COMPLETE_ENOUGH = 0.75
 HEADER = """\
@@ -45,21 +40,16 @@ ensembles:
 NO_CLOCK = (
     "The files give no time, so times count steps or rows. Replace `units` with `timestep: 2 fs`, or yours."
 )
-BY_ID = (
-    "Each {} is a replica; `select` picks ids. For the energy of all together, write "
-    "`energy: {{kinetic_energy: COLUMN, mass: MASS}}`."
-)
 
 
 @dataclass
 class Draft:
-    """One ensemble, and a first fit to it."""
+    """One ensemble, with its fit if it has one."""
 
     name: str
     series: list[Series]
-    settings: dict[str, Any]
-    fit: FirstChoice
-    problem: str
+    proposal: Proposal
+    conditions: int = 1
 
 
 def unpack_example() -> str:
@@ -80,7 +70,11 @@ def write_config(arguments: list[str]) -> str:
     if not ensembles:
         _write(f"{HEADER}\n{TEMPLATE}")
         return "No MD output was found here, so config.yaml is a template. Put your files and columns in it."
-    drafts = [_draft(name, series) for name, series in zip(_names(ensembles), ensembles, strict=True)]
+    drafts = _joined_by_condition(
+        [one for pair in zip(_names(ensembles), ensembles, strict=True) for one in _drafts(*pair)]
+    )
+    for index, draft in enumerate(drafts):
+        draft.name = _unused(draft.name, [other.name for other in drafts[:index]])
     lines = [HEADER, "ensembles:  # an ensemble is the replicas of one experiment"]
     lines += [line for draft in drafts for line in _ensemble_lines(draft)]
     lines += ["fits:", *(line for draft in drafts for line in _fit_lines(draft))]
@@ -109,69 +103,88 @@ def _names(ensembles: list[list[Series]]) -> list[str]:
         own = [part for part in parts if any(part not in other for other in paths)]
         words = own or [part for part in parts[:-1] if part.strip(".")][-1:]
         text = "_".join(word.partition(".")[0] if word == parts[-1] else word for word in words)
-        name = base = re.sub(r"[^\w.+=-]+", "_", text)[:60].strip("_.+=-") or "runs"
-        while name.casefold() in (*TAKEN_IN_RESULTS, *map(str.casefold, names)):
-            name = f"{base}_{len(names) + 1}" if name == base else f"{name}_"
-        names.append(name)
+        names.append(_unused(text, names))
     return names
 
 
-def _draft(name: str, ensemble: list[Series]) -> Draft:
+def _unused(text: str, names: list[str]) -> str:
+    """The text as a folder's name that is not among these."""
+    name = base = re.sub(r"[^\w.+=-]+", "_", text)[:80].strip("_.+=-") or "runs"
+    while name.casefold() in (*TAKEN_IN_RESULTS, *map(str.casefold, names)):
+        name = f"{base}_{len(names) + 1}" if name == base else f"{name}_"
+    return name
+
+
+def _drafts(name: str, ensemble: list[Series]) -> list[Draft]:
     runs = ensemble[0].files
     complete = [series for series in ensemble if len(series.files) >= COMPLETE_ENOUGH * len(runs)]
-    chosen = choose_variables(complete)
-    used = [series for series in complete if any(choice.series is series for choice in chosen.values())]
-    # A log brings the clock, the temperature and the energies that screening looks at.
-    logs = [series for series in complete if any(column.role for column in series.block.columns)]
-    used += [] if any(series in logs for series in used) else logs[:1]
-    settings: dict[str, Any] = {"files": [series.pattern for series in used]}
-    settings["variables"] = {variable: _variable(choice) for variable, choice in chosen.items()}
-    if all(series.block.time_unit in ("step", "row") for series in used):
-        settings["units"] = {"time": "step"}
-    given = {run for series in ensemble for run in series.files}
-    if others := [run for run in find_runs(settings["files"]) if run not in given]:
-        splits = any("*" in choice.column or choice.series.block.dimension for choice in chosen.values())
-        settings["screen"] = {"drop": [f"{run}:*" if splits else run for run in others]}
+    found = [_tried(proposal) for proposal in proposals(complete)]
+    given, drafts = {run for series in ensemble for run in series.files}, []
+    for proposal in found:
+        settings, conditions = proposal.ensemble, 1
+        if others := [run for run in find_runs(settings["files"]) if run not in given]:
+            traces = sample(settings)
+            splits = traces is not None and (traces["run"] != traces["source_run"]).any()
+            settings["screen"] = {"drop": [f"{run}:*" if splits else run for run in others]}
+        elif pattern := runs_as_temperatures(list(runs)):
+            proposal.ensemble, conditions = with_text(settings, RUN, pattern), len(runs)
+        drafts.append(Draft(f"{name}_{proposal.name}" if found[1:] else name, ensemble, proposal, conditions))
+    return drafts
 
-    problem, samples = "", dict.fromkeys(chosen, np.empty(0))
+
+def _tried(proposal: Proposal) -> Proposal:
+    """Without its fit, and with the reason, if the workflow would refuse that."""
     try:
-        check_ensemble(settings)
-        if (traces := sample_traces(settings, however_slow=True)) is not None:
-            samples = {
-                key: max((row[np.isfinite(row)] for row in traces[key].to_numpy()), key=len) for key in chosen
-            }
+        with warnings.catch_warnings(action="ignore"):
+            check_ensemble(proposal.ensemble)
+            if proposal.fit and (traces := sample(proposal.ensemble)) is not None:
+                from mdreduce.api.fitting import check_fit
+
+                check_fit(traces, **proposal.fit)
     except InputError as error:
-        problem = str(error)
-    fit = first_choice(samples)
-    settings["variables"] = {
-        fit.observed_as if key == fit.observe else key: one for key, one in settings["variables"].items()
-    }
-    return Draft(name, ensemble, settings, fit, problem)
+        lacking = f"{proposal.fit['model']} is left out" if proposal.fit else "mend this first"
+        return replace(proposal, why=f"{lacking}: {str(error).removesuffix('.')}", fit={})
+    return proposal
 
 
-def _variable(choice: Choice) -> str | dict[str, Any]:
-    """Each atom of a dump is a replica, so a first look takes only some."""
-    block = choice.series.block
-    if block.size <= MOST_ATOMS_TAKEN:
-        return choice.column
-    with warnings.catch_warnings(action="ignore"):
-        ids = read(choice.series.sample, columns=[choice.column])[block.dimension].to_numpy()
-    return {"column": choice.column, "select": ids[:MOST_ATOMS_TAKEN].tolist()}
+def _joined_by_condition(drafts: list[Draft]) -> list[Draft]:
+    """Ensembles that differ only by a number in their paths, and get the same fit, become one."""
+    joined, left = [], list(drafts)
+    while left:
+        first = left.pop(0)
+        for settings in generalised(first.proposal.ensemble) if first.conditions == 1 else ():
+            alike = [
+                other
+                for other in left
+                if other.proposal.fit == first.proposal.fit
+                and settings in generalised(other.proposal.ensemble)
+            ]
+            # The pattern must take in no folder besides these.
+            if alike and count_conditions(settings) == len(alike) + 1:
+                left = [other for other in left if other not in alike]
+                name = re.sub(r"[_-]?[0-9][0-9.]*(_?K)?", "", first.name, count=1)
+                first = Draft(name, first.series, replace(first.proposal, ensemble=settings), len(alike) + 1)
+                break
+        joined.append(first)
+    return joined
 
 
 def _ensemble_lines(draft: Draft) -> list[str]:
-    settings, block = draft.settings, draft.series[0].block
+    settings, block = draft.proposal.ensemble, draft.series[0].block
     lines = [f"  {_yaml(draft.name)}:"]
-    if RUN in draft.series[0].pattern:
+    if RUN in settings["files"][0]:
         lines += _comment(f"{RUN} names the replica. A run's files are joined on step.")
+    if draft.conditions > 1:
+        lines += _comment("Any other name in braces is a condition, which is fitted apart.")
     lines.append(f"    files: {json.dumps(settings['files'], ensure_ascii=False)}")
+    if "topology" in settings:
+        lines.append(f"    topology: {_yaml(settings['topology'])}")
     for series in draft.series:
         columns = [column.name for column in series.block.columns]
         listed = ", ".join(columns[:MOST_COLUMNS_LISTED]) + ", ..." * (len(columns) > MOST_COLUMNS_LISTED)
-        unused = f", not used; in {len(series.files)} run(s)" * (series.pattern not in settings["files"])
-        lines += _comment(f"{series.pattern} ({series.block.attrs['format']}{unused}) has: {listed}")
-        if series.block.dimension and not unused:
-            lines += _comment(BY_ID.format(series.block.dimension.lower()))
+        lines += _comment(
+            f"{series.pattern} ({series.block.attrs['format']}, in {len(series.files)} run(s)) has: {listed}"
+        )
     lines.append(f"    variables: {_yaml(settings['variables'])}  # our name: the file's column")
     if "units" in settings:
         lines += [*_comment(NO_CLOCK), f"    units: {_yaml(settings['units'])}"]
@@ -193,30 +206,32 @@ def _ensemble_lines(draft: Draft) -> list[str]:
 
 
 def _fit_lines(draft: Draft) -> list[str]:
-    lines = [f"  {_yaml(draft.name)}:", f"    ensemble: {_yaml(draft.name)}"]
-    lines += _comment(f"A first guess: {draft.fit.why}. The models are {', '.join(BUILT_IN)}.")
-    lines += [f"    model: {draft.fit.model}", f"    observe: {draft.fit.observed_as}"]
-    if draft.fit.validate:
-        lines.append(f"    validate: {draft.fit.validate}  # predicted and scored, never fitted")
-    if draft.fit.constants:
-        lines.append(
-            f"    # constants: {draft.fit.constants}  # put in your own, to fix the velocity's scale"
-        )
-    return [*lines, "    # holdout: []  # runs left out of the fit and used only for scores", ""]
+    proposal = draft.proposal
+    if not proposal.fit:
+        return [line[2:] for line in _comment(f"No fit to {draft.name}: {proposal.why}.")]
+    lines = [f"  {_yaml(draft.name)}:", *_comment(f"Why: {proposal.why}.")]
+    lines += [f"    {key}: {_yaml(value)}" for key, value in {"ensemble": draft.name, **proposal.fit}.items()]
+    lines += [f"    # {proposal.hint}"] if proposal.hint else []
+    if draft.conditions > 2:
+        lines.append("    # laws: {QUANTITY: {linear: CONDITION}}  # or power, or arrhenius")
+    return [*lines, ""]
 
 
 def _summary(draft: Draft) -> str:
-    settings, count = draft.settings, len(draft.series[0].files)
+    settings, fit, count = draft.proposal.ensemble, draft.proposal.fit, len(draft.series[0].files)
     columns = {
-        name: one if isinstance(one, str) else one["column"] for name, one in settings["variables"].items()
+        name: one["column"] if isinstance(one, dict) else one for name, one in settings["variables"].items()
     }
-    variables = ", ".join(f"{name} = {column}" for name, column in columns.items())
-    lines = [f"  {draft.name}: {count} run{'s' * (count != 1)} in {' and '.join(settings['files'])}"]
-    lines += [f"    {variables}; model: {draft.fit.model}"]
+    variables = ", ".join(
+        f"{name} = {one if isinstance(one, str) else _yaml(one)}" for name, one in columns.items()
+    )
+    extent = f"{draft.conditions} conditions" if draft.conditions > 1 else f"{count} run{'s' * (count != 1)}"
+    lines = [f"  {draft.name}: {extent} in {' and '.join(settings['files'])}"]
+    lines.append(
+        f"    {variables}; " + (f"model: {fit['model']}" if fit else f"no fit: {draft.proposal.why}")
+    )
     if "units" in settings:
         lines.append(f"    {NO_CLOCK}")
-    if draft.problem:
-        lines.append(f"    Mend this first: {draft.problem}")
     return "\n".join(map(printable, lines))
 
 

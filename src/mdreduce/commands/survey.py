@@ -35,6 +35,10 @@ class Series:
     block: BlockSummary
     """The last block of the file `sample`."""
 
+    @property
+    def path(self) -> Path:
+        return Path(self.sample)
+
 
 def survey(arguments: list[str]) -> list[list[Series]]:
     """The ensembles among these folders, files and patterns, or in this folder if none is given.

@@ -81,7 +81,7 @@ class Variable(Section):
     """Ids of the slabs, chunks or atoms to use, or a selection such as `name OW`. By default, all."""
     unwrap: bool | None = None
     """Whether positions are unwrapped with the file's box, and freed of its drift. By default they are,
-    unless they have a `period` or are one column of a LAMMPS dump under another name than `position`."""
+    unless they have a `period` or are one column of a dump or NetCDF file, not named `position`."""
     mass: Annotated[list[Quantity], BeforeValidator(as_list)] = []
     """One mass for all, a list with one for each, or the name of a column."""
     mode: PositiveFloat | None = None
@@ -149,11 +149,14 @@ class Variable(Section):
         assert isinstance(self.select, list)
         return self.select
 
-    def unwraps(self, name: str, in_dump: bool) -> bool:
-        """Whether the variable `name` is unwrapped, where its columns are positions."""
+    def unwraps(self, name: str, on_request: bool) -> bool:
+        """Whether the variable `name` is unwrapped, where its columns are positions.
+
+        In a file that does so only `on_request`, its name or a list of columns must show that it is a path.
+        """
         if self.unwrap is not None or not self.column or self.period is not None:
             return bool(self.unwrap)
-        return not in_dump or name == "position" or len(self.columns) > 1
+        return not on_request or name == "position" or len(self.columns) > 1
 
 
 class ScreenSettings(Section):

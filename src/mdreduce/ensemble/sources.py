@@ -94,8 +94,14 @@ def _part_of_frames(
     if header := DUMP_COLUMNS.search(Source(path).head):
         names = header[1].decode(errors="replace").split()
         names += derivable(names)
-    elif (format or format_of(path)) in TRAJECTORIES:
+    elif (format := format or format_of(path)) in TRAJECTORIES:
         names = [prefix + axis for prefix in VECTORS for axis in "xyz"]
+    elif format == "netcdf" and any(
+        POSITION.fullmatch(one) and one.startswith("coordinates_") and spec.unwraps(name, on_request=True)
+        for name, spec in config.variables.items()
+        for one in spec.columns
+    ):
+        names = [column.name for column in list_blocks(path, format)[-1].columns]
     else:
         return {}
     used = {
@@ -121,8 +127,10 @@ def _part_of_frames(
         if quantity_named(name) == "length":
             wanted_columns += [CARTESIAN[match] for match in matches if match in CARTESIAN]
         for position in filter(None, map(POSITION.fullmatch, matches)):
-            if spec.unwraps(name, in_dump=bool(header)):
-                needed = [one for axis in "xyz" for one in (axis + position[2], f"i{axis}")]
+            if spec.unwraps(name, on_request=format not in TRAJECTORIES):
+                needed = [
+                    one for axis in "xyz" for one in ((position[1] or "") + axis + position[3], f"i{axis}")
+                ]
                 wanted_columns, box = wanted_columns + [one for one in needed if one in names], True
     selections = [spec.ids for spec in used.values()]
     select = sorted({one for ids in selections for one in ids}) if all(selections) else None

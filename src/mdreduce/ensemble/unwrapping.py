@@ -15,7 +15,7 @@ from mdreduce.ensemble.clocks import RunFile, SettingError
 from mdreduce.ensemble.columns import Column, Columns, Use
 from mdreduce.readers.drift import WIDEST_WRAPPED
 
-POSITION = re.compile(r"([xyz])s?(u?)")
+POSITION = re.compile(r"(coordinates_)?([xyz])s?(u?)")
 # A step past half the box is mistaken for a shorter one. Gaussian steps of which this share is longer than
 # LONG_STEP lose under 0.1% of their variance that way.
 LONG_STEP = 0.4
@@ -32,7 +32,7 @@ def unwrapped(column: Column, spec: Variable, columns: Columns, key: str) -> Col
     ]
     if not (found and sources):
         return column
-    axis, suffix = "xyz".index(found[1]), found[2]
+    prefix, axis, suffix = found[1] or "", "xyz".index(found[2]), found[3]
 
     def vector(names: list[str]) -> list[np.ndarray | None]:
         has = [all(name in source.columns for source in sources) for name in names]
@@ -40,7 +40,7 @@ def unwrapped(column: Column, spec: Variable, columns: Columns, key: str) -> Col
             columns.get(n, spec, key, Use()).values if ok else None for n, ok in zip(names, has, strict=True)
         ]
 
-    position, images = vector([f"{a}{suffix}" for a in "xyz"]), vector([f"i{a}" for a in "xyz"])
+    position, images = vector([prefix + a + suffix for a in "xyz"]), vector([f"i{a}" for a in "xyz"])
     cell, drift = (_at_times(sources, name, column.time) for name in ("cell", "drift"))
     # An upright box needs no other coordinate.
     tilted = (cell[:, :3] != 0).any(axis=0)

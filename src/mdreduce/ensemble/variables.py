@@ -14,6 +14,7 @@ from mdreduce.ensemble.bath import bath_temperature
 from mdreduce.ensemble.clocks import SettingError
 from mdreduce.ensemble.columns import Column, Columns, Use, style_unit
 from mdreduce.ensemble.unwrapping import unwrapped
+from mdreduce.readers import TRAJECTORIES
 
 ANY_FILE = Variable(column="*")
 
@@ -69,8 +70,8 @@ def column_of_masses(spec: Variable) -> str | None:
 def _variable(name: str, spec: Variable, columns: Columns) -> dict[str, Column]:
     key = f"variables.{name}"
     if spec.column:
-        in_dump = any(one.data.attrs.get("format") == "lammps-dump" for one in columns.allowed(spec))
-        use = Use(quantity_named(name), totals=True, unwrapped=spec.unwraps(name, in_dump))
+        on_request = not any(one.data.attrs.get("format") in TRAJECTORIES for one in columns.allowed(spec))
+        use = Use(quantity_named(name), totals=True, unwrapped=spec.unwraps(name, on_request))
         # The entries of two lists pair up by their places.
         return {
             f"#{place}{tag}" if len(spec.columns) > 1 else tag: column

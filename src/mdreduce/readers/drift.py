@@ -15,6 +15,7 @@ class Drift:
 
     def __init__(self, periodic: str, masses: np.ndarray | None = None) -> None:
         """`periodic` names the periodic axes, as in "xy"."""
+        self.axes = periodic
         self.periodic = np.array([axis in periodic for axis in "xyz"])
         self.masses = masses if masses is not None and masses.sum() > 0 else None
         self.steps: dict[int, np.ndarray] = {}

@@ -8,9 +8,11 @@ import numpy as np
 
 from mdreduce.core.errors import InputError
 from mdreduce.core.unit_styles import UNIT_STYLES
+from mdreduce.readers.drift import Drift
 from mdreduce.readers.headings import column_from, columns_from, unit_from
 from mdreduce.readers.segment import Column, Segment, components, wanted
 from mdreduce.readers.source import Source
+from mdreduce.readers.trajectory import set_box, volume_attrs
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -89,7 +91,32 @@ def _segment(source: Source, data: "xr.Dataset") -> Segment:
     if time_unit in ("step", "row"):
         step, time = time if time_unit == "step" else None, None
     columns = [_column(name, series[name], across) for name in names]
-    return Segment(columns, values, step, time, unit_from(time_unit), _attrs(data), str(across or ""), ids)
+    segment = Segment(columns, values, step, time, unit_from(time_unit), _attrs(data), str(across or ""), ids)
+    if {"coordinates", "cell_lengths", "cell_angles"} <= set(data.variables) and along == "frame":
+        _add_box(source, data, segment)
+    return segment
+
+
+def _add_box(source: Source, data: "xr.Dataset", segment: Segment) -> None:
+    """Of a trajectory in the AMBER convention, whose first edge lies along x and second in the xy plane."""
+    a, b, c = data["cell_lengths"].to_numpy().T
+    alpha, beta, gamma = np.cos(np.radians(data["cell_angles"].to_numpy().T)).round(7)
+    with np.errstate(all="ignore"):
+        across = (alpha - beta * gamma) / (sine := np.sqrt(1 - gamma**2))
+        rows = [
+            [a, 0 * a, 0 * a],
+            [b * gamma, b * sine, 0 * a],
+            c * [beta, across, np.sqrt(1 - beta**2 - across**2)],
+        ]
+        edges = np.moveaxis(rows, -1, 0)
+        if not (len(edges) and (np.linalg.det(edges) > 0).all()):
+            return
+    segment.attrs |= volume_attrs(edges, unit_from(str(data["cell_lengths"].attrs.get("units", ""))))
+    if source.box:
+        drift = Drift("xyz", source.masses)
+        for frame, own in enumerate(edges):
+            drift.add(frame, frame, np.linalg.inv(own).T @ data.variables["coordinates"][frame].values.T, own)
+        set_box(segment, edges, drift)
 
 
 def _is_numeric(array: "xr.Variable | xr.DataArray") -> bool:

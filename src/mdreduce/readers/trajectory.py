@@ -90,9 +90,14 @@ def trajectory(source: Source, layout: Layout, frames: Iterable[Frame]) -> Segme
     if np.isfinite(boxes := np.array(cells)).all():
         segment.attrs |= volume_attrs(boxes, layout.units.get("", ""))
         if source.box:
-            segment.cell = np.concatenate([boxes, np.zeros((len(boxes), 1, 3))], axis=1)
-            segment.drift, segment.attrs["periodic"] = drift.result(len(boxes)), layout.periodic
+            set_box(segment, boxes, drift)
     return segment
+
+
+def set_box(segment: Segment, edges: np.ndarray, drift: Drift) -> None:
+    """For boxes (frames, 3, 3) that start at the origin."""
+    segment.cell = np.concatenate([edges, np.zeros((len(edges), 1, 3))], axis=1)
+    segment.drift, segment.attrs["periodic"] = drift.result(len(edges)), drift.axes
 
 
 def volume_attrs(edges: np.ndarray, length_unit: str) -> dict[str, float | str]:
