@@ -100,9 +100,9 @@ def formulas(
             )
         literals = {text: one.unit for text, one in _literals(expression).items()}
         expression, unit = expression.with_units(literals | units)
-        if spec.unit:
+        if wanted := spec.unit or settings.units.get(name):
             alone = {**model.parameters, **model.derived}.get(spec.expression.strip())
-            unit, scale = conversion(unit, spec.unit, f"{key}.unit", bool(alone and alone.angular))
+            unit, scale = conversion(unit, wanted, f"{key}.unit", bool(alone and alone.angular))
         else:
             unit, scale = ("1", pure) if (pure := unit != "rad" and factor(unit, "1")) else (unit, 1.0)
         found[name], units[name] = Formula(expression, unit, scale, literals | units), unit

@@ -143,7 +143,7 @@ def _check(
         )
         model = load_model(settings.model, setting, root)
     likelihood = check_settings(model, settings)
-    check_units(model, likelihood, settings.units)
+    check_units(model, likelihood, {k: v for k, v in settings.units.items() if k not in settings.derive})
     if settings.derive or laws:
         derived = derive.formulas(
             settings, model, likelihood, derive.known_values(model, ensembles, constants)

@@ -108,7 +108,7 @@ def _add_box(source: Source, data: "xr.Dataset", segment: Segment) -> None:
             [b * gamma, b * sine, 0 * a],
             c * [beta, across, np.sqrt(1 - beta**2 - across**2)],
         ]
-        edges = np.moveaxis(rows, -1, 0)
+        edges = np.moveaxis(np.array(rows), -1, 0)
         if not (len(edges) and (np.linalg.det(edges) > 0).all()):
             return
     segment.attrs |= volume_attrs(edges, unit_from(str(data["cell_lengths"].attrs.get("units", ""))))
