@@ -116,14 +116,14 @@ def test_conditions_in_one_likelihood(study):
 def test_derived_intervals(study):
     traces = mdreduce.load_ensemble("at_300K/run_0.csv", {"energy": "E"}, conditions={"T": "300 K"})
     derive = {
-        "lifetime": {"expression": "1 / rate_1", "unit": "fs"},
+        "lifetime": "1 / rate_1",
         "a_speed": {"expression": "length / lifetime", "unit": "m/s"},
         "start": "floor + amplitude_1",
         "thermal": {"expression": "kB * T + `1 eV`", "unit": "eV"},
         "undefined": "sqrt(-rate_1)",
         "after": "2 * undefined",
     }
-    keys = FIT | {"derive": derive, "constants": {"length": "2 nm"}}
+    keys = FIT | {"derive": derive, "constants": {"length": "2 nm"}, "units": {"lifetime": "fs"}}
     fit = mdreduce.fit(traces, **keys)
     edges = fit["rate_1"][["estimate", "lower", "upper"]].to_numpy(float)
     assert_allclose(fit["lifetime"][["estimate", "upper", "lower"]].to_numpy(float), 1000 / edges)

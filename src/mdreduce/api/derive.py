@@ -52,7 +52,7 @@ def own_constants(settings: FitSettings, model: BoundModel) -> Condition:
     used = {name for spec in settings.derive.values() for name in parse(spec.expression).names}
     return {
         name: Value(*split(str(value), f"constants.{name}"))
-        for name, value in model.setting.constants.items()
+        for name, value in settings.constants.items()
         if name in used and name not in model.declared and name not in model.parameters
     }
 

@@ -137,10 +137,10 @@ def _check(
 ) -> tuple[Setting, Condition]:
     """Gives the setting without the constants that only `derive` uses, and those constants."""
     model = load_model(settings.model, setting, root)
-    if constants := derive.own_constants(settings, model):
-        setting = replace(
-            setting, constants={k: v for k, v in setting.constants.items() if k not in constants}
-        )
+    constants = derive.own_constants(settings, model)
+    # One that the model has taken under another name, as a temperature for kT, stays.
+    if unused := constants.keys() & model.setting.constants.keys():
+        setting = replace(setting, constants={k: v for k, v in setting.constants.items() if k not in unused})
         model = load_model(settings.model, setting, root)
     likelihood = check_settings(model, settings)
     check_units(model, likelihood, {k: v for k, v in settings.units.items() if k not in settings.derive})

@@ -20,6 +20,7 @@ from mdreduce.report.style import grey
 from mdreduce.report.wording import exact, interval, shortened, unit_text
 
 MOST_WITHOUT_LAW = 4
+EXTRAPOLATED = "from the law"
 MARKERS = "osD^v<>"
 LAW_NAMES = {"linear": "straight line", "power": "power law", "arrhenius": "Arrhenius law"}
 
@@ -89,7 +90,7 @@ def _figure(name: str, rows: pd.DataFrame, law: Law | None, series: Series) -> P
             notes.append(f"No law is drawn{f' for {title}' if title else ''}. {found.problem}")
         elif law and found and found.band is not None:
             drawn = _law(axes, x, found, f"C{index}", law)
-            legend |= {} if others else drawn
+            legend |= {key: one for key, one in drawn.items() if not others or key == EXTRAPOLATED}
             grid.caption = f"{name} at each condition, and its {_law_name(law)}, with 95% intervals."
     if len(gaps := rows[rows["estimate"].isna()]):
         mark: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": grey(0.7), "markersize": 5}
@@ -134,7 +135,7 @@ def _law(axes: Axes, x: Abscissa, found: FittedLaw, colour: str, law: Law) -> di
         places, rows = x.of({x.names[0]: list(map(float, law.at))}), found.table.iloc[-len(law.at) :]
         if (shown := np.isfinite(places) & rows["estimate"].notna().to_numpy()).any():
             look = {"color": colour, "marker": "o", "markerfacecolor": grey(0)}
-            entries["from the law"] = _points(axes, places[shown], rows[shown], **look)
+            entries[EXTRAPOLATED] = _points(axes, places[shown], rows[shown], **look)
     return entries
 
 
