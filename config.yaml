@@ -26,8 +26,7 @@ fits:
     model: oscillator
     observe: energy
     validate: velocity
-    # Skewed noise would drag the floor down, so it is held at equipartition's 7 × kT/2.
-    constants: {mass: 768, shape: 0.9, probe_mass: 192, floor: 1.05}
+    constants: {mass: 768, shape: 0.9, probe_mass: 192}
     priors: {decay_rate: {lognormal: {median: 0.02, sigma: 1}}}
     errors: copula
     method: nuts

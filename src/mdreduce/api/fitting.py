@@ -72,14 +72,18 @@ def fit(
             setting, constants = _check(settings, selection.setting, ensembles, root, {})
             selection = selection._replace(setting=setting)
         repairs: list[Repair] = []
-        attempt = _attempt(settings, selection, root, seed)
+        attempt = first = _attempt(settings, selection, root, seed)
         while len(repairs) < MOST_REPAIRS and (repair := _next_repair(attempt, origin.settings, repairs)):
             options = {**settings.options, **repair.keys.get("options", {})}
             settings = settings.model_copy(update={**repair.keys, "options": options})
             attempt, repairs = _attempt(settings, selection, root, seed), [*repairs, repair]
+    # If repairs have not helped, the model as the user named it is the one to report on.
+    if repairs and attempt.verdict.problems:
+        attempt, repairs = first, []
     likelihood = attempt.outcome.found.likelihood
+    attempt = attempt._replace(evidence=[*attempt.evidence, *selection.findings, *map(Finding, copies)])
     result = in_units(
-        build_fit(origin, attempt, repairs, [*selection.findings, *map(Finding, copies)]),
+        build_fit(origin, attempt, repairs),
         conversions(likelihood.model, likelihood, settings.units),
     )
     if not settings.derive:

@@ -51,7 +51,9 @@ def rebuild(fit: Fit, root: str | Path | None, constants: Mapping[str, Any]) -> 
         model = replace(model, equations=equations, weights=weights)
     elif not model.setting.stochastic:
         model = replace(model, trusts_temperature="kT" not in about["fitted"]).with_solver()
-    choices = Choices(about["likelihood"], about["errors"], about["kernel"], about["stride"])
+    choices = Choices(
+        about["likelihood"], about["errors"], about["kernel"], about["stride"], about.get("root_scale", [])
+    )
     likelihood = likelihood_for(model, choices)
     return Rebuilt(process_for(likelihood), _values(fit, likelihood, settings, constants))
 
@@ -75,12 +77,17 @@ def _setting(fit: Fit, settings: FitSettings) -> Setting:
         about["options"],
         stochastic=about["likelihood"] != "trajectory",
         periods=periods,
+        origin=about.get("origin", 0.0),
     )
 
 
 def _values(fit: Fit, likelihood: Likelihood, settings: FitSettings, constants: Mapping[str, Any]) -> Table:
     model, specs, count = likelihood.model, likelihood.parameters, len(fit.description["runs"])
-    values = {str(name): column.to_numpy()[:count] for name, column in fit.groups["values"].items()}
+    # A parameter that the model gained after the fit was stored starts at a value that changes nothing.
+    values = {
+        name: np.full(count, model.constants.get(name, model.default(name))) for name in model.parameters
+    }
+    values |= {str(name): column.to_numpy()[:count] for name, column in fit.groups["values"].items()}
     pooled = estimates_in_data_units(fit)
     own = {name for name, spec in specs.items() if spec.scope_or_default == "run"}
     own |= {

@@ -12,13 +12,14 @@ import xarray as xr
 
 from mdreduce.checks.held import held_parameters
 from mdreduce.checks.outcome import Outcome
-from mdreduce.checks.verdict import judge
+from mdreduce.checks.verdict import Verdict, judge
 from mdreduce.checks.widening import widened
 from mdreduce.config.catalogue import own_model_file
 from mdreduce.config.fit import FitSettings
 from mdreduce.core.findings import Direct, Evidence, Finding, Repair
 from mdreduce.core.results import Description, Fit, Metrics
 from mdreduce.inference.selection import Selection
+from mdreduce.inference.summary import widened
 
 LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
 
@@ -49,6 +50,7 @@ class Origin(NamedTuple):
             "holdout": [run.name for run in selection.held_out],
             "units": dict(setting.units),
             "periods": {name: list(period) for name, period in setting.periods.items()},
+            "origin": setting.origin,
             "kT_measured": all(np.isfinite(run.kT) for run in setting.runs),
             "unit_style": next(iter(ensembles.values())).attrs.get("unit_style", ""),
             "inputs": {name: _inputs(traces) for name, traces in ensembles.items()},
@@ -66,21 +68,31 @@ class Attempt(NamedTuple):
     outcome: Outcome
     evidence: Sequence[Evidence]
 
+    @property
+    def verdict(self) -> Verdict:
+        findings, summary = (
+            [each for each in self.evidence if isinstance(each, Finding)],
+            self.outcome.summary,
+        )
+        return judge(
+            findings,
+            self.outcome.found.likelihood.model,
+            summary.parameters["parameter"].tolist(),
+            summary.headline,
+        )
 
-def build_fit(
-    origin: Origin, attempt: Attempt, repairs: Sequence[Repair], of_input: Sequence[Finding]
-) -> Fit:
+
+def build_fit(origin: Origin, attempt: Attempt, repairs: Sequence[Repair], warnings: Sequence[str]) -> Fit:
     _, _, plan, found, summary, validation, _ = attempt.outcome
     summary = widened(summary, attempt.evidence, found.likelihood.model)
-    findings = [*(each for each in attempt.evidence if isinstance(each, Finding)), *of_input]
     direct = {each.name: each._asdict() for each in attempt.evidence if isinstance(each, Direct)}
     likelihood, model, table = found.likelihood, found.likelihood.model, summary.parameters
-    verdict = judge(findings, model, table["parameter"].tolist(), summary.headline)
+    verdict = attempt.verdict
     blank = table[verdict.is_blank(table["parameter"])]
     metrics: Metrics = {
         "problems": verdict.problems,
         "withheld": verdict.withheld,
-        "warnings": verdict.warnings,
+        "warnings": [*verdict.warnings, *warnings],
         **summary.metrics,
         **validation.metrics,
         "direct": {name: {k: v for k, v in each.items() if k != "name"} for name, each in direct.items()},
@@ -102,6 +114,7 @@ def build_fit(
         "errors": plan.choices.errors,
         "kernel": list(plan.choices.kernel),
         "stride": int(plan.choices.stride),
+        "root_scale": list(plan.choices.root_scale),
         "method": summary.method,
         "pooling": summary.pooling,
         "methods": " ".join([*(repair.text for repair in repairs), plan.methods, summary.methods]),
@@ -111,7 +124,7 @@ def build_fit(
     observed = {f"{name}_md": name for name in model.setting.observed}
     return Fit(
         verdict.blanked(table),
-        verdict.blanked(summary.runs),
+        verdict.blanked(widened(summary.runs, summary.understated) if summary.understated else summary.runs),
         _as_json(metrics),
         description,
         validation.prediction,

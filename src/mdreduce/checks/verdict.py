@@ -36,9 +36,12 @@ def judge(
     withheld: dict[str, str] = {}
     for finding in findings:
         lost = model.dependence.with_derived(finding.withholds) if finding.withholds else []
-        withheld = {name: finding.text for name in reported if name.partition("[")[0] in lost} | withheld
+        names = (
+            name for name in reported if (name if finding.overall_only else name.partition("[")[0]) in lost
+        )
+        withheld = dict.fromkeys(names, finding.text) | withheld
     causes = [withheld[name] for name in headline if name in withheld]
     problems = [finding.text for finding in findings if finding.fatal]
     problems = list(dict.fromkeys(problems + (causes if 2 * len(causes) > len(headline) else [])))
-    warnings = list(dict.fromkeys([*problems, *(finding.text for finding in findings)]))
+    warnings = list(dict.fromkeys([*problems, *(each.text for each in findings if not each.overall_only)]))
     return Verdict(problems, warnings, {} if problems else withheld)

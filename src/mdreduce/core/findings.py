@@ -22,6 +22,8 @@ class Finding(NamedTuple):
     withholds: Sequence[str] = ()
     """The quantities that are no result."""
     repair: Repair | None = None
+    overall_only: bool = False
+    """Whether their values in each condition stand, and only the mean over all is withheld."""
 
 
 class Direct(NamedTuple):

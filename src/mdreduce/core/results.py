@@ -56,6 +56,7 @@ class Description(TypedDict, total=False):
     errors: str
     kernel: list[str]
     stride: int
+    root_scale: list[str]
     method: str
     pooling: str
     methods: str
@@ -64,6 +65,7 @@ class Description(TypedDict, total=False):
     units: dict[str, str]
     scales: dict[str, float]
     periods: dict[str, list[float]]
+    origin: float
     kT_measured: bool
     unit_style: str
     inputs: dict[str, dict[str, dict[str, str]]]

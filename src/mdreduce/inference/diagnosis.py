@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, stdtrit
 
 from mdreduce.core.findings import Finding
-from mdreduce.inference.pool import LEAST_SHARE_FITTED_ALONE, WIDEST_IDENTIFIED
+from mdreduce.inference.pool import LEAST_SHARE_FITTED_ALONE, UPPER, WIDEST_IDENTIFIED
 
 if TYPE_CHECKING:
     from mdreduce.inference.parametric import Parametric
 
+WIDEST_INTERVAL = 4
 WORST_RHAT = 1.05
 FEWEST_EFFECTIVE_DRAWS = 100
-MOST_OVERCONFIDENCE = 2.0
+# In robust standard deviations between runs, and as a share of the value.
+STRAY, LEAST_STRAY = 10, 0.1
 FEWEST_RUNS_FOR_SCATTER = 3
 MUCH_VAGUER = 3
 # A term with a free rate fits noise better than its count of parameters suggests.
@@ -38,14 +40,15 @@ def overconfidence(runs: pd.DataFrame) -> dict[str, float]:
     return ratios
 
 
-def findings(found: "Parametric", ratios: dict[str, float]) -> list[Finding]:
+def findings(found: "Parametric", runs: pd.DataFrame) -> list[Finding]:
     return [
         *_convergence(found),
         *_identification(found),
+        *_too_vague(found),
         *_idle_terms(found),
         *_priors(found),
         *_sampling(found),
-        *_honesty(found, ratios),
+        *_strays(found, runs),
     ]
 
 
@@ -71,7 +74,10 @@ def _identification(found: "Parametric") -> Iterator[Finding]:
     loose = [
         (name, spec.role != "background")
         for name, spec, sd in zip(coordinates.names, coordinates.specs, found.laplace_sd, strict=True)
-        if sd > WIDEST_IDENTIFIED and name not in errors and name not in coordinates.priors
+        if sd > WIDEST_IDENTIFIED
+        and not spec.optional
+        and name not in errors
+        and name not in coordinates.priors
     ]
     for matter in (True, False):
         if names := [name for name, matters in loose if matters == matter]:
@@ -80,6 +86,20 @@ def _identification(found: "Parametric") -> Iterator[Finding]:
                 "different values fit as well. Hold a parameter under `constants`, use a simpler model, or "
                 "fit longer runs.",
                 withholds=names if matter else (),
+            )
+
+
+def _too_vague(found: "Parametric") -> Iterator[Finding]:
+    """Two runs give a wide interval for lack of degrees of freedom alone, so those are not counted."""
+    coordinates, pooled = found.objective.coordinates, found.pooled
+    spans = 2 * np.sqrt(np.diag(pooled.covariance)) * stdtrit(np.maximum(pooled.dof, 3), UPPER)
+    for name, transform, span in zip(coordinates.names, coordinates.transforms, spans, strict=True):
+        is_logarithm = transform.lower == 0 and transform.upper == np.inf
+        if name in headline(found) and is_logarithm and span > np.log(WIDEST_INTERVAL):
+            yield Finding(
+                f"{name} is not identified by the data: its interval spans over a factor of "
+                f"{WIDEST_INTERVAL}. Fit more runs or longer ones, or hold a parameter under `constants`.",
+                withholds=[name],
             )
 
 
@@ -149,17 +169,22 @@ def _sampling(found: "Parametric") -> Iterator[Finding]:
         )
 
 
-def _honesty(found: "Parametric", ratios: dict[str, float]) -> Iterator[Finding]:
-    judged, fitted = [name for name in headline(found) if name in ratios], found.objective.coordinates.names
-    judged[1:] = [name for name in judged[1:] if name in fitted]
-    name = next((name for name in judged if ratios[name] >= MOST_OVERCONFIDENCE), None)
-    if name is None:
-        return
-    scatter = f"{name} scatters between runs {ratios[name]:.1f} times more than their own error bars say"
-    if found.scheme == "shared":
-        yield Finding(f"{scatter}, so its interval is about as much too narrow. Use pooling: replicas.")
-    else:
-        yield Finding(f"{scatter}. The pooled interval allows for that; those of single runs do not.")
+def _strays(found: "Parametric", runs: pd.DataFrame) -> Iterator[Finding]:
+    """A run whose answer is far from all the others' did something else."""
+    for name in headline(found):
+        estimate, sd = runs.loc[runs["parameter"] == name, ["estimate", "sd"]].to_numpy().T
+        if (
+            name in found.likelihood.free
+            and np.isfinite(estimate).sum() >= FEWEST_RUNS_FOR_SCATTER
+            and not found.conditions
+        ):
+            deviations = np.abs(estimate - np.nanmedian(estimate))
+            usual = STRAY * np.maximum(1.48 * np.nanmedian(deviations), sd)
+            if (strays := deviations > np.maximum(usual, LEAST_STRAY * abs(np.nanmedian(estimate)))).any():
+                yield Finding(
+                    f"{name} scatters because {_listed(found, strays)} lie far from the rest. The pooled "
+                    "interval allows for that. Look at them, and drop them under `screen` if they failed."
+                )
 
 
 def headline(found: "Parametric") -> list[str]:

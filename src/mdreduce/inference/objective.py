@@ -192,6 +192,10 @@ class Problem:
         """How many coordinates of one fit move."""
         return self.subset(np.arange(1)).design.shape[-1] + self.members.shape[1] * len(self.own)
 
+    def near(self, closest: np.ndarray | None, index: np.ndarray) -> "Problem":
+        """With these rows of another problem's `closest`."""
+        return replace(self, closest=None if closest is None else closest[index])
+
     def subset(self, groups: np.ndarray) -> "Problem":
         return replace(self, members=self.members[groups])
 

@@ -1,13 +1,15 @@
 """Estimate parameters at the posterior's mode or by NUTS: fit the runs apart or together, and pool them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from scipy.special import chdtrc
 
 from mdreduce.config.fit import FitSettings
+from mdreduce.core.findings import Finding
 from mdreduce.inference import left_out
 from mdreduce.inference.objective import Objective, Problem
 from mdreduce.inference.optimise import Optimum, minimise
@@ -31,6 +33,11 @@ if TYPE_CHECKING:
     from mdreduce.inference.sample import Draws, Sampler
 
 Scheme = Literal["scatter", "jackknife", "shared"]
+# Widens the error bars of runs that were each fitted alone.
+Widening = Callable[[Apart, Optimum], Apart]
+
+# The chance at which the scatter between runs refutes one likelihood's own error bar.
+REFUTED = 0.01
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,9 @@ class Parametric(Estimate):
     u: np.ndarray
     """(R, P), the coordinates that describe each run."""
     draws: "Draws | None" = None
+    model_error: np.ndarray | float = 0.0
+    """(P,), a standard deviation for the model's misfit, which adds to that of the noise."""
+    findings: Sequence[Finding] = ()
 
     @property
     def likelihood(self) -> Likelihood:  # type: ignore[override]
@@ -71,11 +81,13 @@ class Parametric(Estimate):
     def pooled_over(self, members: np.ndarray) -> Pooled:
         """The estimate for these runs, such as those of one condition."""
         if self.scheme == "scatter":
-            return from_scatter(self.objective.coordinates, Apart(*(part[members] for part in self.apart)))
-        pooled = from_joint(self.optimum, self.scheme == "jackknife", members)
-        # NUTS moves the centre from the mode to the median.
-        shift = np.where(self.per_run, 0, (self.u - self.optimum.u[0])[members].mean(axis=0))
-        return pooled._replace(centre=pooled.centre + shift, left_out=pooled.left_out + shift)
+            pooled = from_scatter(self.objective.coordinates, Apart(*(part[members] for part in self.apart)))
+        else:
+            pooled = from_joint(self.optimum, self.scheme == "jackknife", members)
+            # NUTS moves the centre from the mode to the median.
+            shift = np.where(self.per_run, 0, (self.u - self.optimum.u[0])[members].mean(axis=0))
+            pooled = pooled._replace(centre=pooled.centre + shift, left_out=pooled.left_out + shift)
+        return pooled._replace(covariance=pooled.covariance + np.eye(len(self.per_run)) * self.model_error**2)
 
     @cached_property
     def conditions(self) -> dict[str, np.ndarray]:
@@ -145,7 +157,7 @@ class Parametric(Estimate):
         return from_joint(optimum, self.scheme == "jackknife", np.arange(len(runs)))
 
 
-def estimate(plan: Plan, settings: FitSettings, seed: int) -> Parametric:
+def estimate(plan: Plan, settings: FitSettings, seed: int, widen: Widening | None = None) -> Parametric:
     """Runs of different conditions are no replicas, so they are fitted together."""
     likelihood, setting = plan.likelihood, plan.likelihood.model.setting
     rows, runs, replicas = likelihood.rows(setting.runs), len(setting.runs), settings.pooling == "replicas"
@@ -156,8 +168,8 @@ def estimate(plan: Plan, settings: FitSettings, seed: int) -> Parametric:
         per_run = _per_run(objective, settings, backgrounds=False)
         problem = objective.apart(rows, plan.starts, per_run, runs)
         sampler, optimum = _sampler(problem, settings, seed), _solve(problem, plan.starts)
-        apart = _each_alone(optimum)
-        if runs == 1 or _most_fit_alone(objective, apart):
+        if runs == 1 or _most_fit_alone(objective, Apart.of(optimum)):
+            apart = _each_alone(optimum, widen)
             return _sampled(
                 Parametric(plan, settings, seed, "scatter", per_run, optimum, apart, apart.u), sampler
             )
@@ -170,8 +182,8 @@ def estimate(plan: Plan, settings: FitSettings, seed: int) -> Parametric:
     sampler, optimum = _sampler(problem, settings, seed), _solve(problem, plan.starts)
     # Each run alone as well: their scatter shows whether the likelihood's own error bars are true.
     joint = {**plan.starts, **objective.coordinates.values(optimum.u[0])}
-    apart = _each_alone(_solve(objective.apart(rows, joint, per_run, runs), plan.starts))
-    scheme: Scheme = "jackknife" if replicas else "shared"
+    apart = _each_alone(_solve(objective.apart(rows, joint, per_run, runs), plan.starts), widen)
+    scheme: Scheme = "jackknife" if replicas or _is_overconfident(optimum) else "shared"
     return _sampled(Parametric(plan, settings, seed, scheme, per_run, optimum, apart, optimum.u[0]), sampler)
 
 
@@ -203,8 +215,18 @@ def _solve(problem: Problem, closest: Table | None, rough: bool = False) -> Opti
     return minimise(replace(problem, closest=u), problem.start, rough)
 
 
-def _each_alone(optimum: Optimum) -> Apart:
-    apart = Apart.of(optimum)
+def _is_overconfident(optimum: Optimum) -> bool:
+    """Whether the runs scatter more than the one likelihood over all of them allows."""
+    runs, coordinates = optimum.u.shape[1], optimum.problem.objective.coordinates
+    own, robust = (
+        np.diag(from_joint(optimum, jackknife, np.arange(runs)).covariance) for jackknife in (False, True)
+    )
+    chances = chdtrc(runs - 1, (runs - 1) * robust / own)
+    return bool(np.any(chances[coordinates.with_role("dynamics")] < REFUTED))
+
+
+def _each_alone(optimum: Optimum, widen: Widening | None) -> Apart:
+    apart = widen(Apart.of(optimum), optimum) if widen else Apart.of(optimum)
     return with_blocks(apart, optimum) if optimum.problem.objective.likelihood.stochastic else apart
 
 

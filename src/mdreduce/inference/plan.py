@@ -28,6 +28,8 @@ class Choices(NamedTuple):
     errors: str
     kernel: Sequence[str]
     stride: int
+    root_scale: Sequence[str] = ()
+    """The variables whose errors are on the scale of their square root."""
 
     @property
     def rows(self) -> str:
@@ -71,6 +73,8 @@ class Summary:
         default_factory=lambda: pd.DataFrame(columns=["parameter", *INTERVAL, "unit"])
     )
     runs: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["run", "parameter", *INTERVAL]))
+    understated: Mapping[str, float] = field(default_factory=dict)
+    """By quantity, the factor by which replicas show the error bars in `runs` to be too small."""
     headline: Sequence[str] = ()
     priors: Mapping[str, str] = field(default_factory=dict)
     method: str = "mle"

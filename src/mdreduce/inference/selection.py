@@ -10,7 +10,6 @@ import xarray as xr
 from mdreduce.config.fit import FitSettings
 from mdreduce.config.records import ENERGIES, SOURCE_RUN, VOLUME
 from mdreduce.core.errors import InputError, suggest
-from mdreduce.core.findings import Finding
 from mdreduce.core.periods import Period
 from mdreduce.core.unit_styles import UNIT_STYLES
 from mdreduce.core.units import factor, thermal_energy_factor
@@ -27,7 +26,7 @@ class Selection(NamedTuple):
     held_out: list[Trace]
     unscreened: list[Trace]
     """Whole, each run that screening trimmed or dropped."""
-    findings: list[Finding]
+    warnings: list[str]
 
 
 def select(
@@ -82,6 +81,7 @@ def select(
             settings.start,
             settings.options,
             periods=periods,
+            origin=_origin(fitted, traces_of[len(kept) :]),
         ),
         held_out=[run for run in usable if run.name in held],
         unscreened=[
@@ -89,10 +89,18 @@ def select(
             for run, ok in list(zip(traces_of, enough, strict=True))[len(kept) :]
             if ok and run.name not in held
         ],
-        findings=[Finding(f"These runs have too few rows to fit, and are left out: {', '.join(short)}.")]
+        warnings=[f"These runs have too few rows to fit, and are left out: {', '.join(short)}."]
         if short
         else [],
     )
+
+
+def _origin(fitted: list[Trace], whole: list[Trace]) -> float:
+    """The first time that is fitted, if screening cut more than a few rows before it from every run."""
+    cut = {run.name: run.time for run in whole}
+    if all(run.name in cut and np.sum(cut[run.name] < run.time[0]) > FEWEST_ROWS for run in fitted):
+        return float(min(run.time[0] for run in fitted))
+    return 0.0
 
 
 def _check_variables(ensemble: str, traces: xr.Dataset, settings: FitSettings) -> None:

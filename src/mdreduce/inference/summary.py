@@ -1,6 +1,6 @@
 """Estimates and 95% intervals in the user's units, for fitted and derived quantities alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DRAWS = 4000
 STEP = 1e-6
+MOST_OVERCONFIDENCE = 2.0
 POOLING = {
     "scatter": "Each of the {runs} runs was fitted alone, and the estimates were pooled with a "
     "random effect and a Student-t interval.",
@@ -57,7 +58,7 @@ def summarise(found: "Parametric", unscreened: Pooled | None) -> Summary:
             name: dict(zip(("estimate", "lower", "upper"), intervals[name][[0, 2, 3]], strict=True))
             for name in headline
         }
-    groups, findings = {"posterior": posterior}, diagnosis.findings(found, ratios)
+    groups, findings = {"posterior": posterior}, [*found.findings, *diagnosis.findings(found, alone)]
     if found.draws:
         metrics.update(found.draws.diagnostics)
         groups["sample_stats"] = found.draws.as_dataset([run.name for run in runs])
@@ -66,6 +67,14 @@ def summarise(found: "Parametric", unscreened: Pooled | None) -> Summary:
     if settings.method == "mle" and settings.priors:
         findings.append(Finding("method: mle takes no priors, so they were not used."))
     methods = f"{METHODS[settings.method]} {POOLING[found.scheme if len(runs) > 1 else 'single']}"
+    if understated := {
+        name: ratio
+        for name, ratio in ratios.items()
+        if ratio >= MOST_OVERCONFIDENCE and found.rests_on_replicas
+    }:
+        methods += " Single runs scatter more than their own error bars say, so those were widened to match."
+    if np.any(found.model_error):
+        methods += " The early and the late part of the runs differ, and the interval reaches both."
     labels = {
         name: [group.label(name) for group in tables.groups[1:] if name in group.names] for name in headline
     }
@@ -76,11 +85,29 @@ def summarise(found: "Parametric", unscreened: Pooled | None) -> Summary:
         groups,
         parameters=tables.parameters(posterior),
         runs=alone,
+        understated=understated,
         headline=[label for name in headline for label in labels[name] or [name]],
         priors=priors,
         method=settings.method,
         pooling=settings.pooling,
     )
+
+
+def widened(runs: pd.DataFrame, ratios: Mapping[str, float]) -> pd.DataFrame:
+    """With these quantities' error bars multiplied. An interval that is symmetric in the log stays so."""
+    ratio, estimate = runs["parameter"].map(ratios).fillna(1.0), runs["estimate"]
+    logarithmic = np.isclose(runs["lower"] * runs["upper"], estimate**2, rtol=1e-6, atol=0) & (
+        runs["lower"] > 0
+    )
+    edges = {
+        side: np.where(
+            logarithmic,
+            estimate * (runs[side] / estimate).abs() ** ratio,
+            estimate + ratio * (runs[side] - estimate),
+        )
+        for side in ("lower", "upper")
+    }
+    return runs.assign(sd=ratio * runs["sd"], **edges)
 
 
 class Group(NamedTuple):
@@ -162,7 +189,9 @@ class Tables:
 
     @property
     def _draws_are_pooled(self) -> bool:
-        return self.found.draws is not None and not self.found.rests_on_replicas
+        return self.found.draws is not None and not (
+            self.found.rests_on_replicas or np.any(self.found.model_error)
+        )
 
     def _draws(self, group: Group) -> Iterator[tuple[str, tuple]]:
         """NUTS's own draws where they are of the pooled quantity, else draws of the interval's t."""

@@ -11,10 +11,12 @@ from mdreduce.config.fit import FitSettings
 from mdreduce.core.errors import InputError
 from mdreduce.core.findings import Finding
 from mdreduce.core.series import autocorrelation, correlated_rows
+from mdreduce.inference.halves import compare_halves
 from mdreduce.inference.optima import Search
-from mdreduce.inference.parametric import estimate
+from mdreduce.inference.parametric import Parametric, estimate
 from mdreduce.inference.plan import Choices, Plan
 from mdreduce.inference.residuals import Residuals, least_squares
+from mdreduce.inference.slow_noise import with_slow_noise
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.likelihoods.stationary import Stationary
 from mdreduce.likelihoods.trajectory import LeastSquares, Thermal, Trajectory
@@ -34,6 +36,7 @@ KERNEL_LADDER = [
     ("exponential", "matern32"),
     ("exponential", "sho"),
 ]
+HEAVY_TAILED = ("student_t", "copula")
 ROWS_THAT_CHOOSE = 20_000
 # Residuals under this share of the data's spread are rounding, not noise.
 EXACT = 1e-5
@@ -43,6 +46,10 @@ LEAST_THERMAL_SCATTER = 0.5
 
 def plan_trajectory(model: BoundModel, settings: FitSettings) -> Plan:
     errors, kernels = error_model(model, settings)
+    if all(np.ptp(run.series(name)[1]) == 0 for run in model.setting.runs for name in settings.observe):
+        raise InputError(
+            f"observe: {settings.observe[0]} never changes, so there is nothing to fit. Check the column."
+        )
     model = model.with_solver()
     starts, residuals = least_squares(LeastSquares(model))
     setting, findings = model.setting, residuals.findings()
@@ -64,12 +71,39 @@ def plan_trajectory(model: BoundModel, settings: FitSettings) -> Plan:
             )
         )
     stride = settings.stride or (residuals.thermal_stride() if errors == "thermal" else 1)
-    choices = Choices("trajectory", errors, list(kernels), stride)
+    root_scale: list[str] = []
+    scaled = residuals
+    # Thermal noise skews an energy. Heavy tails would take that skew for outliers, and move the mean.
+    for name in filter(model.dependence.is_nonlinear, setting.observed if errors in HEAVY_TAILED else ()):
+        if not _names_a_scale(settings) and (roots := scaled.on_root_scale(name)):
+            root_scale, scaled = [*root_scale, name], scaled._replace(runs=roots)
+    choices = Choices("trajectory", errors, list(kernels), stride, root_scale)
     correlated = residuals.correlated_rows(stride) if errors in ("gp", "copula") else 1.0
     likelihood = trajectory_likelihood(model, choices, correlated)
-    starts |= as_table([_error_guess(likelihood, residual) for residual in residuals.runs])
-    findings += _shared_scatter(likelihood)
-    return Plan(likelihood, starts, choices, _methods(choices), estimate, findings, period=residuals.period())
+    starts |= as_table([_error_guess(likelihood, residual) for residual in scaled.runs])
+    return Plan(
+        likelihood,
+        starts,
+        choices,
+        _methods(choices),
+        partial(_estimate, residuals=residuals),
+        findings,
+        period=residuals.period(),
+    )
+
+
+def _names_a_scale(settings: FitSettings) -> bool:
+    """Such a value is in the variable's own unit."""
+    return any(
+        name.startswith("error_scale") for name in (*settings.constants, *settings.start, *settings.priors)
+    )
+
+
+def _estimate(plan: Plan, settings: FitSettings, seed: int, residuals: Residuals) -> Parametric:
+    stationary = plan.choices.errors in ("gp", "copula")
+    found = estimate(plan, settings, seed, partial(with_slow_noise, residuals) if stationary else None)
+    halves = compare_halves(found, residuals.splits())
+    return replace(found, model_error=halves.model_error, findings=[*found.findings, *halves.findings])
 
 
 def error_model(model: BoundModel, settings: FitSettings) -> tuple[str, Sequence[str]]:
@@ -82,15 +116,23 @@ def error_model(model: BoundModel, settings: FitSettings) -> tuple[str, Sequence
         )
     if errors == "auto":
         errors = "gp" if settings.kernel or is_ode else "thermal"
+    # Kernels can mimic the model's own noise, and would take a share of a strength that is to be measured.
+    only_in_noise = (
+        set(model.dependence.diffusion or ()) - model.dependence.mean(settings.observe) - model.known
+    )
+    if errors == "thermal" and any(model.parameters[name].role == "dynamics" for name in only_in_noise):
+        return errors, []
     return errors, settings.kernel or DEFAULT_KERNELS.get(errors, [])
 
 
 def trajectory_likelihood(model: BoundModel, choices: Choices, correlated_rows: float = 1.0) -> Trajectory:
-    errors = _stationary(model, choices.kernel, choices.errors in ("student_t", "copula"))
+    errors = _stationary(model, choices.kernel, choices.errors in HEAVY_TAILED)
+    errors = [replace(error, root_scale=error.variable in choices.root_scale) for error in errors]
     if choices.errors != "thermal":
         return Trajectory(model, errors, choices.stride, correlated_rows)
     other_modes = [
-        replace(error, excitable=model.dependence.is_nonlinear(error.variable)) for error in errors
+        replace(error, excitable=bool(error.kernels) and model.dependence.is_nonlinear(error.variable))
+        for error in errors
     ]
     return Thermal(model, other_modes, choices.stride)
 
@@ -112,18 +154,6 @@ def _scatter_below_thermal(residuals: Residuals, starts: Table) -> float | None:
         return None
     scatter = residuals.scatter(energy)
     return scatter if scatter < LEAST_THERMAL_SCATTER * np.median(starts["kT"]) else None
-
-
-def _shared_scatter(likelihood: Trajectory) -> list[Finding]:
-    only_in_noise = set(likelihood.model.dependence.diffusion or ()) - likelihood.path_needs
-    return [
-        Finding(
-            f"{name} only sets the noise's size, and shares that with the error terms, so it may be too low. "
-            "To measure it, fit the model as an SDE, with likelihood: transition or filter."
-        )
-        for name in likelihood.free
-        if name in only_in_noise and likelihood.parameters[name].role == "dynamics"
-    ]
 
 
 def _error_guess(likelihood: Trajectory, residual: Trace) -> dict[str, float]:
@@ -166,11 +196,14 @@ def _choose_kernels(model: BoundModel, residuals: list[Trace]) -> Sequence[str]:
 def _methods(choices: Choices) -> str:
     kernel = f"the {' + '.join(choices.kernel)} kernel"
     described = {
-        "thermal": "Gaussian errors that have its own thermal covariance, plus a fast and a slow exponential "
-        "term for what it leaves out",
+        "thermal": "Gaussian errors that have its own thermal covariance, plus "
+        f"{'a fast and a slow exponential term' if choices.kernel else 'white noise'} for what it leaves out",
         "gaussian": "independent Gaussian errors",
         "student_t": "independent Student-t errors",
         "gp": f"Gaussian-process errors with {kernel}",
         "copula": f"Student-t errors under a Gaussian-process copula with {kernel}",
     }[choices.errors]
-    return f"The solution of its ODE was fitted to {choices.rows}, with {described}."
+    scale = (
+        f", on the scale of the square root of {', '.join(choices.root_scale)}" if choices.root_scale else ""
+    )
+    return f"The solution of its ODE was fitted to {choices.rows}, with {described}{scale}."

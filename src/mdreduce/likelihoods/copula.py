@@ -21,7 +21,7 @@ BLOCK_ROWS = 4096
 
 
 class Exponential(NamedTuple):
-    """The correlation exp(−|t − s|/length), which needs no recursion. Absent rows may only trail."""
+    """The correlation exp(−|t − s|/length), which needs no recursion. Absent rows may only lead or trail."""
 
     gaps: ArrayLike  # (N,) time from the row before, or a scalar on an even grid
     length: ArrayLike
@@ -66,7 +66,7 @@ def _marginal(residual: Array, present: Array, scale: ArrayLike, nu: ArrayLike |
 
 def _autoregression(x: Array, present: Array, correlation: Exponential) -> tuple[Array, Array]:
     """Each score's error of prediction from the one before, over its deviation; and the log of that."""
-    linked = present & (jnp.arange(len(x)) > 0)
+    linked = present & jnp.pad(present[:-1], (1, 0))
     gaps, length = correlation
     steps = (jnp.where(linked, gaps, length) if jnp.ndim(gaps) else gaps) / jnp.asarray(length)
     variance = -jnp.expm1(-2 * steps)

@@ -32,6 +32,8 @@ class Stationary:
     """Whether the scale grows to (1 + error_drive) times itself while the model's state is most excited."""
     only_variable: bool = True
     """Whether this is the only observed variable. If not, its name ends each parameter's."""
+    root_scale: bool = False
+    """Whether the errors add to the variable's square root, as thermal noise does to an amplitude."""
 
     def name(self, what: str, term: int = 0) -> str:
         return (
@@ -40,13 +42,21 @@ class Stationary:
             + ("" if self.only_variable else f"_{self.variable}")
         )
 
+    @property
+    def _least(self) -> float:
+        return LEAST_SCALE * (np.sqrt(self.size) if self.root_scale else self.size)
+
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         def loose(unit: str, minimum: float = 0) -> Parameter:
             return Parameter(unit, minimum=minimum, role="background", prior_width=2)
 
         declared = {
-            self.name("scale"): Parameter(self.variable, minimum=LEAST_SCALE * self.size, role="background")
+            self.name("scale"): Parameter(
+                f"({self.variable})^0.5" if self.root_scale else self.variable,
+                minimum=self._least,
+                role="background",
+            )
         }
         if self.heavy_tailed:
             declared[self.name("nu")] = loose("1", minimum=1)
@@ -65,7 +75,7 @@ class Stationary:
         spacing = float(np.median(np.diff(time)))
         scale = np.median(np.abs(residual)) / 0.7 if self.heavy_tailed else np.sqrt(np.mean(residual**2))
         guess = {
-            self.name("scale"): max(scale, 2 * LEAST_SCALE * self.size),
+            self.name("scale"): max(scale, 2 * self._least),
             self.name("nu"): 6.0,
             self.name("drive"): 0.5,
         }
@@ -78,7 +88,9 @@ class Stationary:
         return {name: guess[name] for name in self.parameters}
 
     def system(self, p: Values, gaps: Array, variance: Array | float = 1.0) -> StateSpace:
-        """The sum of the kernels, weighted relative to the first."""
+        """The sum of the kernels, weighted relative to the first. With none, white noise."""
+        if not self.kernels:
+            return StateSpace((), (), jnp.zeros((1, 1, 0)), variance * jnp.ones((1, 1)))
         weights = [p[self.name("weight", term)] if term else 1.0 for term in range(len(self.kernels))]
         terms = []
         for term, (kernel, weight) in enumerate(zip(self.kernels, weights, strict=True)):
@@ -94,21 +106,38 @@ class Stationary:
             correlation = self.system(p, gaps)
         return p[self.name("scale")], p[self.name("nu")] if self.heavy_tailed else None, correlation
 
-    def nll(self, p: Values, gaps: Array, residual: Array, present: Array) -> Array:
-        return copula.copula_nll(residual, present, *self._arguments(p, gaps, len(residual)))
+    def _amplitude(self, p: Values, mean: Array) -> Array:
+        """√(mean − scale²), which gives the variable that mean. It is rounded off where that would vanish."""
+        variance = p[self.name("scale")] ** 2
+        return jnp.sqrt((mean - variance + jnp.hypot(mean - variance, variance / 4)) / 2)
 
-    def whitened(self, p: Values, gaps: Array, residual: Array, present: Array) -> Array:
+    def _scaled(
+        self, p: Values, values: Array, residual: Array, present: Array
+    ) -> tuple[Array, Array | float]:
+        """The residual on the errors' scale, and −log of that change's Jacobian."""
+        if not self.root_scale:
+            return residual, 0.0
+        root = jnp.sqrt(jnp.where(present, values, 1))
+        return root - self._amplitude(p, root**2 - residual), jnp.sum(jnp.log(2 * root), where=present)
+
+    def nll(self, p: Values, gaps: Array, values: Array, residual: Array, present: Array) -> Array:
+        residual, cost = self._scaled(p, values, residual, present)
+        return cost + copula.copula_nll(residual, present, *self._arguments(p, gaps, len(residual)))
+
+    def whitened(self, p: Values, gaps: Array, values: Array, residual: Array, present: Array) -> Array:
+        residual = self._scaled(p, values, residual, present)[0]
         return copula.whiten(residual, present, *self._arguments(p, gaps, len(residual)))
 
-    def sample(self, p: Values, time: Array, key: Array) -> Array:
-        """One draw (N,) of the errors."""
+    def sample(self, p: Values, time: Array, mean: Array, key: Array) -> Array:
+        """One draw (N,) of the errors about this mean."""
         if self.kernels:
             scores = sample_path(self.system(p, jnp.diff(time, prepend=time[0])), len(time), key)[:, 0]
         else:
             scores = jax.random.normal(key, time.shape)
-        return p[self.name("scale")] * (
+        errors = p[self.name("scale")] * (
             from_normal_score(scores, p[self.name("nu")]) if self.heavy_tailed else scores
         )
+        return (self._amplitude(p, mean) + errors) ** 2 - mean if self.root_scale else errors
 
     def growth(self, p: Values, states: Array) -> Array:
         """The factor (N,) on an excitable scale, from how far states (N, n) are from their mean."""
@@ -116,10 +145,12 @@ class Stationary:
         excitation = jnp.sum(squares / (squares.max(axis=0) + 1e-300), axis=1)
         return 1 + p[self.name("drive")] * excitation / (excitation.max() + 1e-300)
 
-    def band_variance(self, p: Values) -> Array:
-        """The variance of the normal with the same 95% band."""
-        if not self.heavy_tailed:
-            return jnp.square(p[self.name("scale")])
-        # The t quantile's series in 1/ν: within 3% from ν = 2 on.
-        widening = jnp.polyval(jnp.array([0.811, 1.304, 1.440, 1.210, 1.0]), 1 / p[self.name("nu")])
-        return (p[self.name("scale")] * widening) ** 2
+    def band_variance(self, p: Values, mean: Array) -> Array:
+        """The variance (N,) of the normal with about the same 95% band."""
+        variance = jnp.square(p[self.name("scale")])
+        if self.heavy_tailed:
+            # The t quantile's series in 1/ν: within 3% from ν = 2 on.
+            variance *= jnp.polyval(jnp.array([0.811, 1.304, 1.440, 1.210, 1.0]), 1 / p[self.name("nu")]) ** 2
+        if self.root_scale:
+            return variance * (4 * self._amplitude(p, mean) ** 2 + 2 * variance)
+        return jnp.broadcast_to(variance, mean.shape)

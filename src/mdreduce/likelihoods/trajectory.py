@@ -35,7 +35,7 @@ class Trajectory(Likelihood):
         return jnp.where(rows.present, self.difference(rows.values, path), 0)
 
     def _columns(self, p: Values, rows: Rows) -> zip:
-        return zip(self.errors, self.residual(p, rows).T, rows.present.T, strict=True)
+        return zip(self.errors, rows.values.T, self.residual(p, rows).T, rows.present.T, strict=True)
 
     def nll(self, p: Values, rows: Rows, linearisation: Any = ()) -> Array:
         return sum(

@@ -45,6 +45,8 @@ class AdaptiveModel(Model):
     """The state is this many equal blocks that move independently and add up in each observable."""
     starting_time: float = 0.0
     """When the state is `initial`. Before that, it stands still."""
+    alternatives: str = "Add to the model what it lacks."
+    """What to try if the data have another shape."""
 
     @classmethod
     def sort_keys(cls, setting: Setting) -> Setting:
@@ -99,6 +101,14 @@ class AdaptiveModel(Model):
     def align_to(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
         """Take from the start of a validated trace what the fitted ones cannot show, and say what."""
         return p, ""
+
+    def richer_form(self) -> Repair | None:
+        """Options to try if the data have another shape."""
+        return None
+
+    def examine_directly(self, bound: "BoundModel") -> Sequence[Evidence]:
+        """What the data alone show: estimates of the headline, or that they need another form."""
+        return []
 
     def figure_curves(self, bound: "BoundModel", values: Table) -> Mapping[str, xr.Dataset]:
         """The model's own figures: see `mdreduce.core.curves`."""

@@ -72,6 +72,8 @@ class Setting:
     """Whether the model is fitted as an SDE."""
     periods: Mapping[str, Period] = field(default_factory=dict)
     """Of each periodic variable, in its unit."""
+    origin: float = 0.0
+    """When the experiment begins, if screening has trimmed a preparation from the start of every run."""
 
     def with_alias(self, alias: str) -> "Setting":
         """With the first observed variable under this name too."""

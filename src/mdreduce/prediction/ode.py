@@ -1,6 +1,7 @@
 """The solution of an ODE, with thermal motion about it and stationary errors on top."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -43,8 +44,10 @@ class OdeProcess(Process):
             mean = sample = self.model.trajectory(rows.time, p, variables)
             variance = jnp.zeros_like(mean)
         noise = {name: self.declared_noise(p, name) for name in variables if self.explains_scatter(name)}
-        noise |= {error.variable: error.band_variance(p) for error in likelihood.errors}
-        added = jnp.array([noise.get(name, 0.0) for name in variables])
+        noise |= {
+            error.variable: error.band_variance(p, mean[:, k]) for k, error in enumerate(likelihood.errors)
+        }
+        added = jnp.stack([jnp.broadcast_to(noise.get(name, 0.0), len(mean)) for name in variables], axis=1)
         return Prediction(
             mean, variance + added, sample + jnp.sqrt(added) * jax.random.normal(noise_key, mean.shape)
         )
@@ -66,7 +69,8 @@ class OdeProcess(Process):
         keys = jax.random.split(key, 1 + len(self.likelihood.errors))
         errors = super().errors(p, time, states, keys[0], how)
         for k, error in enumerate(self.likelihood.errors):
-            drawn = error.sample(p, time, keys[1 + k])
+            mean = jax.vmap(partial(self.model.measure, p=p, variables=[error.variable]))(time, states)[:, 0]
+            drawn = error.sample(p, time, mean, keys[1 + k])
             errors = errors.at[:, k].set(drawn * error.growth(p, states) if error.excitable else drawn)
         return errors
 

@@ -14,6 +14,7 @@ from pydantic import Field, PositiveInt
 
 from mdreduce.config.section import Section
 from mdreduce.core.errors import InputError
+from mdreduce.core.findings import Repair
 from mdreduce.models.adaptive import BuiltIn
 from mdreduce.models.bound import BoundModel
 from mdreduce.models.builtin import mechanics
@@ -42,6 +43,9 @@ class Chain(BuiltIn):
         elements: Annotated[int, Field(ge=3, le=100_000)] = 24
         probe: PositiveInt | None = None
         modes: list[PositiveInt] = Field([], max_length=12)
+        moving_floor: bool | None = None
+
+    alternatives = "Name the excited modes under options.modes, or try model: modes."
 
     options: Options
     modes: Sequence[int]
@@ -89,6 +93,11 @@ class Chain(BuiltIn):
             "dispersion": Parameter("position^2", fixed=0 if len(modes) == 1 else None),
             "length": Parameter("position", minimum=0, role="background"),
             **mechanics.backgrounds(setting, unit_mass=4),
+            **mechanics.moving_floor(
+                setting,
+                options.moving_floor,
+                lambda run: find_ringing(*since(epoch, run).series("energy"), True)[0],
+            ),
         }
         for n in modes:
             shape = np.sin(2 * np.pi * n * (probe - 0.5) / elements) if probe else 1.0
@@ -140,9 +149,9 @@ class Chain(BuiltIn):
         return jnp.eye(len(x))[:, ::2] * jnp.sqrt(8 * self._rates(p)[1] * p["kT"] / p["mass"])
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
-        v = x[::2]
+        v, heat = x[::2], p["heat_share"] * jnp.sum(x**2) if "heat_share" in self.parameters else 0
         return {
-            "energy": p["mass"] * jnp.sum(v**2) / 4 + p["floor"],
+            "energy": p["mass"] * (jnp.sum(v**2) - heat) / 4 + p["floor"],
             "velocity": jnp.sum(self._each(p, "shape") * v),
         }
 
@@ -174,7 +183,14 @@ class Chain(BuiltIn):
             guess |= {"mass": 4 * sizes.sum() / np.sum(amplitudes**2)} if from_energy else {}
         for n, amplitude, phase in zip(self.modes, amplitudes, phases, strict=True):
             guess |= {f"amplitude_{n}": amplitude, f"phase_{n}": phase}
-        return [guess | {"floor": lines[0].floor}]
+        return [guess | {"floor": lines[0].floor, "heat_share": (1 - lines[0].level) / 2}]
+
+    def richer_form(self) -> Repair | None:
+        return (
+            mechanics.MOVING_FLOOR
+            if self.source == "energy" and "heat_share" not in self.parameters
+            else None
+        )
 
     def align_to(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
         if variable != "velocity":

@@ -10,16 +10,16 @@ MOST_UNSEEN_E_FOLDS = 5
 
 
 def find_epoch(setting: Setting, rate_in: Callable[[Trace], float]) -> float:
-    """Zero, unless the rows begin so late that amplitudes at zero would be an unbounded extrapolation.
+    """When the experiment begins, unless the rows begin so late that amplitudes there would be unbounded.
 
     `rate_in` gives a rough decay rate of a run that begins near zero.
     """
     runs = [run.observed(setting.observed) for run in setting.runs]
     first = float(min(run.time[0] for run in runs))
-    if first <= MOST_UNSEEN_E_FOLDS * setting.spacing:
-        return 0.0
+    if first - setting.origin <= MOST_UNSEEN_E_FOLDS * setting.spacing:
+        return setting.origin
     rates = [max(rate_in(since(first, run)), 1 / np.ptp(run.time)) for run in runs[:3]]
-    return first if np.median(rates) * first > MOST_UNSEEN_E_FOLDS else 0.0
+    return first if np.median(rates) * (first - setting.origin) > MOST_UNSEEN_E_FOLDS else setting.origin
 
 
 def since(epoch: float, run: Trace) -> Trace:

@@ -4,6 +4,7 @@ A mode's state is (v, w): its velocity, and its displacement times its undamped 
     dv = −(2γ·v + ω₀·w)·dt + √(4γ·kT/mass)·dW,    dw = ω₀·v·dt,    ω₀² = ω² + γ²
 """
 
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -12,11 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mdreduce.core.findings import Repair
+from mdreduce.models.builtin.ringing import Ringing
 from mdreduce.models.parameters import Parameter, Values
 from mdreduce.models.setting import Setting, Trace
 from mdreduce.numerics.elementary import cos_sin
 
 MASS = "energy/velocity^2"
+# A wave's own energy has a falling mean as large as its swing. Beyond this difference, the floor moves.
+LARGEST_LEVEL_ERROR = 0.25
+MOVING_FLOOR = Repair({"options": {"moving_floor": True}}, "A constant floor did not fit, so it moves.")
 
 
 def free_motion(t: Any, omega: Any, rate: Any, amplitude: Any, phase: Any, xp: ModuleType = jnp) -> tuple:
@@ -74,6 +80,17 @@ def backgrounds(setting: Setting, unit_mass: float) -> dict[str, Parameter]:
         "velocity_noise": background("velocity", minimum=0),
         "probe_mass": background(MASS, minimum=0, fixed=np.inf),
     }
+
+
+def moving_floor(
+    setting: Setting, given: bool | None, ringing: Callable[[Trace], Ringing]
+) -> dict[str, Parameter]:
+    """`heat_share`, if the energy that the wave loses shows in the observed one, as in a system's total."""
+    if given is None and "energy" in setting.observed:
+        runs = setting.sample[:: -(-len(setting.sample) // 5)]
+        given = abs(np.median([ringing(run).level for run in runs]) - 1) > LARGEST_LEVEL_ERROR
+    wanted = given or "heat_share" in setting.constants
+    return {"heat_share": Parameter("1", start=0, role="background", optional=True)} if wanted else {}
 
 
 def uses_equipartition(setting: Setting) -> bool:

@@ -12,9 +12,10 @@ from pydantic import PositiveFloat
 
 from mdreduce.config.section import Section
 from mdreduce.core.errors import InputError
+from mdreduce.core.findings import Direct, Repair
 from mdreduce.models.adaptive import BuiltIn
 from mdreduce.models.bound import BoundModel
-from mdreduce.models.builtin import mechanics
+from mdreduce.models.builtin import direct, mechanics
 from mdreduce.models.builtin.epoch import epoch_note, find_epoch, since
 from mdreduce.models.builtin.mechanics import alignment_note, first_period, free_motion, speed
 from mdreduce.models.builtin.position import position_scale
@@ -32,6 +33,7 @@ CONVENTION = "The velocity falls as exp(−decay_rate·t), so the energy falls t
 class Oscillator(BuiltIn):
     """One damped mode of velocity v, with energy = ½·mass·v² + floor and velocity = shape·v + noise.
 
+    In a total energy the floor moves too: it is lower by heat_share·½·mass·(v² + w²).
     Its position is position_offset + position_scale·∫shape·v·dt + noise. The options make the decay rate
     decay_rate + damping_slope·A^power, with A the starting amplitude or the current one, √(v² + w²), and
     multiply the restoring force by 1 + cubic_stiffness·w².
@@ -41,6 +43,11 @@ class Oscillator(BuiltIn):
         cubic_stiffness: bool = False
         amplitude_damping: Literal["starting", "current"] | None = None
         damping_power: PositiveFloat = 1.0
+        moving_floor: bool | None = None
+
+    alternatives = (
+        "Try model: chain or modes for several waves, or the options amplitude_damping and cubic_stiffness."
+    )
 
     options: Options
     source: str
@@ -56,6 +63,9 @@ class Oscillator(BuiltIn):
         observed, parameters = setting.observed, _parameters(setting, options)
         source = next((name for name in ("velocity", "position", "energy") if name in observed), observed[0])
         epoch = find_epoch(setting, lambda run: 2 * _ringing(run, source)[0].decay_rate)
+        parameters |= mechanics.moving_floor(
+            setting, options.moving_floor, lambda run: _ringing(since(epoch, run), "energy")[0]
+        )
         notes = {
             " decay_rate is the limit at zero amplitude.": options.amplitude_damping,
             " With no mass or temperature known, kT is per unit mass.": mechanics.is_per_unit_mass(setting),
@@ -113,14 +123,18 @@ class Oscillator(BuiltIn):
         return self._free_motion(time, p) if self.is_linear else None
 
     def observe(self, t: Array, x: Array, p: Values) -> Mapping[str, ArrayLike]:
+        heat = p["heat_share"] * jnp.sum(x**2) if "heat_share" in self.parameters else 0
+        v, w = x
+        if "quadrature" in self.parameters:
+            v, w = (1 - p["quadrature"]) * x + p["quadrature"] * jnp.stack([w, -v])
         seen = {
-            "energy": p["mass"] * x[0] ** 2 / 2 + p["floor"],
-            "velocity": p["shape"] * x[0] + p.get("velocity_offset", 0),
+            "energy": p["mass"] * (x[0] ** 2 - heat) / 2 + p["floor"],
+            "velocity": p["shape"] * v + p.get("velocity_offset", 0),
             "position": 0.0,
         }
         if "position_scale" in self.parameters:
             length = p["position_scale"] * p["shape"] / self.natural_frequency(p)
-            seen["position"] = p["position_offset"] + length * x[1]
+            seen["position"] = p["position_offset"] + length * w
         return seen
 
     def noise(self, p: Values) -> Mapping[str, ArrayLike]:
@@ -141,6 +155,7 @@ class Oscillator(BuiltIn):
             guess = {"omega": ringing.omega, "decay_rate": ringing.decay_rate, "phase": ringing.phase}
             if source == "energy":
                 guess |= {"amplitude": np.sqrt(2 * ringing.size / constants["mass"]), "floor": ringing.floor}
+                guess["heat_share"] = (1 - ringing.level) / 2
             else:
                 gain = constants["shape"]
                 if source == "position":
@@ -158,11 +173,12 @@ class Oscillator(BuiltIn):
                     guess["position_scale"] = ringing.omega * position.std() / (values.std() or 1)
             if source != "energy" and "energy" in setting.observed:
                 time, energy = run.series("energy")
-                v, _ = free_motion(
+                v, w = free_motion(
                     time, ringing.omega, ringing.decay_rate, guess["amplitude"], guess["phase"], np
                 )
-                half_mass, guess["floor"] = np.polyfit(v**2, energy, 1)
-                guess["mass"] = 2 * abs(half_mass)
+                terms = [v**2, np.ones_like(v), *([v**2 + w**2] if "heat_share" in self.parameters else [])]
+                half_mass, guess["floor"], *heat = np.linalg.lstsq(np.transpose(terms), energy)[0]
+                guess |= {"mass": 2 * abs(half_mass), "heat_share": -sum(heat) / half_mass}
             guesses.append(guess)
         return guesses
 
@@ -171,6 +187,11 @@ class Oscillator(BuiltIn):
             return p, ""
         time, measured = first_period(since(self.starting_time, run), variable, p["omega"])
         v, w = free_motion(time, p["omega"], self._steady_rate(p), p["amplitude"], p["phase"], np)
+        if "quadrature" in self.parameters:
+            # A potential energy swings as a kinetic one does, a quarter of a period later.
+            own, other = (v, w) if variable == "velocity" else (w, v)
+            if abs(np.corrcoef(other, measured)[0, 1]) > abs(np.corrcoef(own, measured)[0, 1]):
+                p, v, w = {**p, "quadrature": 1.0}, w, -v
         if variable == "position":
             length, offset = np.polyfit(w, measured, 1)
             scale = length * self.natural_frequency(p) / p["shape"]
@@ -179,13 +200,42 @@ class Oscillator(BuiltIn):
         shape = np.copysign(p["shape"], scale) if self.scale_known else scale
         return {**p, "shape": shape}, alignment_note(self.scale_known)
 
+    def richer_form(self) -> Repair | None:
+        return (
+            mechanics.MOVING_FLOOR
+            if self.source == "energy" and "heat_share" not in self.parameters
+            else None
+        )
+
+    def examine_directly(self, bound: BoundModel) -> Sequence[Direct]:
+        # An energy swings and falls twice as fast as the wave.
+        power, runs = 2 if self.source == "energy" else 1, bound.setting.sample[: direct.MOST_RUNS]
+        omega = np.median(
+            [_ringing(since(self.starting_time, run), self.source)[0].omega for run in runs[:3]]
+        )
+        rates, omegas = np.swapaxes(
+            [direct.envelope_slopes(*run.series(self.source), power * omega) / power for run in runs], 0, 1
+        )
+        found = [
+            *direct.pooled("decay_rate", rates, "the slope of the envelope"),
+            *direct.pooled("omega", omegas, "the slope of the phase"),
+        ]
+        # With amplitude_damping, decay_rate is an extrapolation that no run shows.
+        return [] if self.options.amplitude_damping else found
+
 
 def _parameters(setting: Setting, options: Oscillator.Options) -> dict[str, Parameter]:
     parameters = {
         "decay_rate": Parameter(
             "1/time", minimum=0, seen_as=None if options.amplitude_damping else "line width"
         ),
-        "omega": Parameter("1/time", minimum=0, angular=True, seen_as="line place"),
+        "omega": Parameter(
+            "1/time",
+            minimum=0,
+            angular=True,
+            scope="condition" if options.amplitude_damping else None,
+            seen_as="line place",
+        ),
         **mechanics.initial_state(setting),
         **mechanics.backgrounds(setting, unit_mass=2),
         "shape": Parameter("1", fixed=1),
@@ -197,6 +247,8 @@ def _parameters(setting: Setting, options: Oscillator.Options) -> dict[str, Para
     if mechanics.is_per_unit_mass(setting):
         parameters["mass"] = replace(parameters["mass"], fixed=1)
         parameters["kT"] = Parameter(speed(setting, 2), minimum=0, role="background", optional=True)
+    if list(setting.observed) == ["energy"] and setting.validated:
+        parameters["quadrature"] = Parameter("1", fixed=0, role="background")
     if "position" in setting.variables:
         parameters |= {
             "position_offset": Parameter("position", start=0, role="initial", optional=True),

@@ -20,6 +20,8 @@ class Ringing(NamedTuple):
     floor: float
     explained: float
     """The share of the trace's variance."""
+    level: float = 1.0
+    """An energy's falling mean over the height of its swing. It is 0 if what the wave loses stays as heat."""
 
 
 def find_ringing(time: np.ndarray, values: np.ndarray, squared: bool) -> list[Ringing]:
@@ -106,8 +108,9 @@ def fit_ringing(
             phase=np.arctan2(-sine, cosine) / power,
             floor=weights[0],
             explained=explained,
+            level=level[0] / (np.hypot(cosine, sine) or 1) if level else 1.0,
         )
-        for omega, rate, (cosine, sine, *_) in zip(
+        for omega, rate, (cosine, sine, *level) in zip(
             omegas, rates, weights[1:].reshape(len(omegas), -1), strict=True
         )
     ]

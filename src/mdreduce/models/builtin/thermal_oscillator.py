@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mdreduce.core.errors import InputError
+from mdreduce.core.findings import Direct, Repair
 from mdreduce.core.units import thermal_energy_factor
 from mdreduce.models.adaptive import BuiltIn
 from mdreduce.models.bound import BoundModel
@@ -34,6 +35,8 @@ class ThermalOscillator(BuiltIn, Metriplectic):
     """
 
     Options = Oscillator.Options  # type: ignore[assignment]
+
+    alternatives = Oscillator.alternatives
 
     mode: Oscillator
     sees_bath: bool
@@ -187,6 +190,12 @@ class ThermalOscillator(BuiltIn, Metriplectic):
         note = "The starting value comes from the first period of each trace; the rest is predicted."
         heat = _mean_heat(time - self.starting_time, p)
         return {**p, "starting_temperature": np.mean(measured - self._warming(p) * heat)}, note
+
+    def richer_form(self) -> Repair | None:
+        return self.mode.richer_form()
+
+    def examine_directly(self, bound: BoundModel) -> Sequence[Direct]:
+        return self.mode.examine_directly(bound)
 
     def figure_curves(self, bound: BoundModel, values: Table) -> Mapping[str, xr.Dataset]:
         return thermodynamic_curves(bound, values, self._measured_balance)
