@@ -19,7 +19,7 @@ from mdreduce.config.fit import FitSettings
 from mdreduce.core.findings import Direct, Evidence, Finding, Repair
 from mdreduce.core.results import Description, Fit, Metrics
 from mdreduce.inference.selection import Selection
-from mdreduce.inference.summary import widened
+from mdreduce.inference.summary import to_scatter
 
 LIBRARIES = ("mdreduce", "jax", "optax", "numpyro", "diffrax", "numpy", "scipy", "xarray")
 
@@ -124,7 +124,9 @@ def build_fit(origin: Origin, attempt: Attempt, repairs: Sequence[Repair], warni
     observed = {f"{name}_md": name for name in model.setting.observed}
     return Fit(
         verdict.blanked(table),
-        verdict.blanked(widened(summary.runs, summary.understated) if summary.understated else summary.runs),
+        verdict.blanked(
+            to_scatter(summary.runs, summary.understated) if summary.understated else summary.runs
+        ),
         _as_json(metrics),
         description,
         validation.prediction,

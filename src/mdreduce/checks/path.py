@@ -11,8 +11,8 @@ from mdreduce.core.series import correlated_rows, evenly_chosen
 from mdreduce.prediction.predictor import Predicted
 
 MOST_RUNS, MOST_TIMES = 32, 2000
-# Of the path's variance. Real ring-downs and relaxations leave up to 0.03.
-LARGEST_SHARED_MISFIT = 0.1
+# Of the path's variance. Real ring-downs and relaxations leave up to 0.03, and hard plucks 0.1.
+LARGEST_SHARED_MISFIT = 0.15
 FALSE_ALARM = 1e-3
 # A swing counts from this share of the path's range.
 LEAST_SWING = 0.02

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, stdtrit
+from scipy.special import chdtrc, ndtri, stdtrit
 
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Finding, ModelError
 from mdreduce.inference.pool import LEAST_SHARE_FITTED_ALONE, UPPER, WIDEST_IDENTIFIED
 
 if TYPE_CHECKING:
@@ -95,7 +95,9 @@ def _too_vague(found: "Parametric") -> Iterator[Finding]:
     spans = 2 * np.sqrt(np.diag(pooled.covariance)) * stdtrit(np.maximum(pooled.dof, 3), UPPER)
     for name, transform, span in zip(coordinates.names, coordinates.transforms, spans, strict=True):
         is_logarithm = transform.lower == 0 and transform.upper == np.inf
-        if name in headline(found) and is_logarithm and span > np.log(WIDEST_INTERVAL):
+        errors = [each.sd for each in found.findings if isinstance(each, ModelError) and each.name == name]
+        widened = np.hypot(span, 2 * ndtri(UPPER) * max(errors, default=0))
+        if name in headline(found) and is_logarithm and widened > np.log(WIDEST_INTERVAL):
             yield Finding(
                 f"{name} is not identified by the data: its interval spans over a factor of "
                 f"{WIDEST_INTERVAL}. Fit more runs or longer ones, or hold a parameter under `constants`.",

@@ -3,11 +3,12 @@
 Real MD never fits a model exactly, so a difference is judged by its size as well as by its significance.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Evidence, Finding, ModelError
 from mdreduce.core.series import evenly_chosen
 from mdreduce.inference.diagnosis import headline
 from mdreduce.inference.optimise import minimise
@@ -21,6 +22,8 @@ MOST_RUNS = 8
 FEWEST_ROWS_FOR_A_PARAMETER = 2
 # In standard errors of the mean over runs. Two halves and a few parameters are tested.
 SIGNIFICANT = 3.5
+# A median scatters this much more than a mean. For one run, it allows for the error of its error bar.
+MEDIAN_OVER_MEAN = 1.3
 # In standard errors of one run. A smaller difference hides in the thermal noise of each.
 VISIBLE = 2.0
 # In e-folds, or as a share of the value. Up to this, a visible difference only widens the interval.
@@ -29,23 +32,15 @@ TOLERABLE = 0.25
 GROSS = np.log(2)
 
 
-class Halves(NamedTuple):
-    model_error: np.ndarray
-    """(P,), a standard deviation to add to each coordinate's."""
-    findings: list[Finding]
-
-
-def compare_halves(found: "Parametric", splits: np.ndarray) -> Halves:
+def compare_halves(found: "Parametric", splits: np.ndarray) -> Iterator[Evidence]:
     """`splits` has, for each run, the time before which half of the information on a rate lies."""
     coordinates, model = found.objective.coordinates, found.likelihood.model
-    model_error = np.zeros(len(coordinates.names))
-    findings: list[Finding] = []
     chosen = np.flatnonzero(found.apart.converged)
     chosen = chosen[evenly_chosen(len(chosen), MOST_RUNS)]
     if not len(chosen):
-        return Halves(model_error, findings)
+        return
     shifts, sd = _refit(found, chosen, splits[chosen])
-    for name in set(headline(found)) & set(coordinates.names):
+    for name in filter(coordinates.names.__contains__, headline(found)):
         index = coordinates.names.index(name)
         transform, centre = coordinates.transforms[index], np.median(found.apart.u[chosen, index])
         scale = 1.0 if transform.lower > -np.inf else max(abs(centre), 1e-12)
@@ -55,18 +50,17 @@ def compare_halves(found: "Parametric", splits: np.ndarray) -> Halves:
             shift, runs = np.median(moved[usable]), usable.sum()
             noise = max(np.median(own[usable]), 1.48 * np.median(np.abs(moved[usable] - shift)))
             visible = abs(shift) > VISIBLE * noise
-            significant = abs(shift) > SIGNIFICANT * noise * min(1, 1.25 / np.sqrt(runs))
+            significant = abs(shift) > SIGNIFICANT * noise * MEDIAN_OVER_MEAN / np.sqrt(runs)
             if significant and abs(shift) / scale > (TOLERABLE if visible else GROSS):
                 text = (
                     f"The data have another shape than the model: their {part} part gives {name} = "
                     f"{transform.value(centre + shift):.3g}, and the whole {transform.value(centre):.3g}. "
                     f"{model.hooks.alternatives}"
                 )
-                findings.append(Finding(text, withholds=[name], repair=model.hooks.richer_form()))
+                yield Finding(text, withholds=[name], repair=model.hooks.richer_form())
                 break
             if visible:
-                model_error[index] = max(model_error[index], abs(shift) / 2)
-    return Halves(model_error, sorted(findings))
+                yield ModelError(name, abs(shift) / scale / 2)
 
 
 def _refit(found: "Parametric", chosen: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

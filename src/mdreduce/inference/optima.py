@@ -20,6 +20,8 @@ NEAR_TIE = 1.5
 CLEAR_GAIN = 3
 # In log-likelihood. An optimum that beats its rival by this much in some octaves is a real signal.
 REAL_SIGNAL = 40
+# In e-folds. A start that ends this far away has found another optimum, although it costs the same.
+ANOTHER_OPTIMUM = 0.5
 FEWEST_REPLICAS = 3
 # In robust standard deviations between runs.
 STRAY = 5
@@ -77,7 +79,9 @@ class Search:
         best = found.least(found.cost)
         excess = found.cost - found.cost[best][found.run]
         margin = self.rows.present.sum(axis=(1, 2))[found.run] * np.log(NEAR_TIE) / 2
-        rivals = np.flatnonzero((excess > 1) & (excess < margin))
+        u = self.objective.coordinates.vector(found.values)[:, self.dynamics]
+        elsewhere = (excess > 1) | (np.abs(u - u[best][found.run]) > ANOTHER_OPTIMUM).any(axis=1)
+        rivals = np.flatnonzero(elsewhere & (excess < margin))
         if not len(rivals):
             return take(found.values, best)
         judged = np.union1d(rivals, best[found.run[rivals]])

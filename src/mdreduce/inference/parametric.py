@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from mdreduce.config.fit import FitSettings
-from mdreduce.core.findings import Finding
+from mdreduce.core.findings import Evidence
 from mdreduce.inference import left_out
 from mdreduce.inference.objective import Objective, Problem
 from mdreduce.inference.optimise import Optimum, minimise
@@ -54,9 +54,7 @@ class Parametric(Estimate):
     u: np.ndarray
     """(R, P), the coordinates that describe each run."""
     draws: "Draws | None" = None
-    model_error: np.ndarray | float = 0.0
-    """(P,), a standard deviation for the model's misfit, which adds to that of the noise."""
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Evidence] = ()
 
     @property
     def likelihood(self) -> Likelihood:  # type: ignore[override]
@@ -81,13 +79,11 @@ class Parametric(Estimate):
     def pooled_over(self, members: np.ndarray) -> Pooled:
         """The estimate for these runs, such as those of one condition."""
         if self.scheme == "scatter":
-            pooled = from_scatter(self.objective.coordinates, Apart(*(part[members] for part in self.apart)))
-        else:
-            pooled = from_joint(self.optimum, self.scheme == "jackknife", members)
-            # NUTS moves the centre from the mode to the median.
-            shift = np.where(self.per_run, 0, (self.u - self.optimum.u[0])[members].mean(axis=0))
-            pooled = pooled._replace(centre=pooled.centre + shift, left_out=pooled.left_out + shift)
-        return pooled._replace(covariance=pooled.covariance + np.eye(len(self.per_run)) * self.model_error**2)
+            return from_scatter(self.objective.coordinates, Apart(*(part[members] for part in self.apart)))
+        pooled = from_joint(self.optimum, self.scheme == "jackknife", members)
+        # NUTS moves the centre from the mode to the median.
+        shift = np.where(self.per_run, 0, (self.u - self.optimum.u[0])[members].mean(axis=0))
+        return pooled._replace(centre=pooled.centre + shift, left_out=pooled.left_out + shift)
 
     @cached_property
     def conditions(self) -> dict[str, np.ndarray]:

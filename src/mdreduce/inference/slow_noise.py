@@ -19,11 +19,11 @@ from mdreduce.inference.pool import UPPER, Apart
 from mdreduce.inference.residuals import Residuals
 
 # Bins are wide, so that faster noise, whatever its spectrum, is nearly white between them.
-BINS_IN_A_TIMESCALE, BINS_FOR_A_PARAMETER = 2.5, 4
+BINS_IN_A_TIMESCALE, BINS_FOR_A_PARAMETER = 2, 4
 MOST_BINS, MOST_RUNS = 150, 32
 LENGTHS, SHARES = 12, (0.0, 0.1, 0.3, 0.5, 0.7, 0.9)
 # The prior probability that there is no noise on the signal's time scale.
-PRIOR_OF_NONE = 0.6
+PRIOR_OF_NONE = 0.5
 STEP = 1e-4
 # The mixture's 95% interval is reported as that of a Student's t with these degrees of freedom.
 DOF = 30

@@ -73,8 +73,6 @@ def summarise(found: "Parametric", unscreened: Pooled | None) -> Summary:
         if ratio >= MOST_OVERCONFIDENCE and found.rests_on_replicas
     }:
         methods += " Single runs scatter more than their own error bars say, so those were widened to match."
-    if np.any(found.model_error):
-        methods += " The early and the late part of the runs differ, and the interval reaches both."
     labels = {
         name: [group.label(name) for group in tables.groups[1:] if name in group.names] for name in headline
     }
@@ -93,7 +91,7 @@ def summarise(found: "Parametric", unscreened: Pooled | None) -> Summary:
     )
 
 
-def widened(runs: pd.DataFrame, ratios: Mapping[str, float]) -> pd.DataFrame:
+def to_scatter(runs: pd.DataFrame, ratios: Mapping[str, float]) -> pd.DataFrame:
     """With these quantities' error bars multiplied. An interval that is symmetric in the log stays so."""
     ratio, estimate = runs["parameter"].map(ratios).fillna(1.0), runs["estimate"]
     logarithmic = np.isclose(runs["lower"] * runs["upper"], estimate**2, rtol=1e-6, atol=0) & (
@@ -189,9 +187,7 @@ class Tables:
 
     @property
     def _draws_are_pooled(self) -> bool:
-        return self.found.draws is not None and not (
-            self.found.rests_on_replicas or np.any(self.found.model_error)
-        )
+        return self.found.draws is not None and not (self.found.rests_on_replicas)
 
     def _draws(self, group: Group) -> Iterator[tuple[str, tuple]]:
         """NUTS's own draws where they are of the pooled quantity, else draws of the interval's t."""

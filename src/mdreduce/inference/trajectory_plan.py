@@ -102,8 +102,7 @@ def _names_a_scale(settings: FitSettings) -> bool:
 def _estimate(plan: Plan, settings: FitSettings, seed: int, residuals: Residuals) -> Parametric:
     stationary = plan.choices.errors in ("gp", "copula")
     found = estimate(plan, settings, seed, partial(with_slow_noise, residuals) if stationary else None)
-    halves = compare_halves(found, residuals.splits())
-    return replace(found, model_error=halves.model_error, findings=[*found.findings, *halves.findings])
+    return replace(found, findings=[*found.findings, *compare_halves(found, residuals.splits())])
 
 
 def error_model(model: BoundModel, settings: FitSettings) -> tuple[str, Sequence[str]]:
