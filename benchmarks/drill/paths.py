@@ -81,10 +81,25 @@ def misfit(name, make, keys, quantity, truth=None, late=False):
 
 
 TWO_RATES = np.exp(-0.4 * TIME) + np.exp(-0.06 * TIME)
+LATE = [
+    ("a Gaussian decay", curve("y", np.exp(-((TIME / 15) ** 2))), DECAY, "rate_1"),
+    ("a delayed decay", curve("y", np.minimum(1, np.exp(-0.15 * (TIME - 10))), 2), DECAY, "rate_1", 0.15),
+    ("a decay on a ramp", curve("y", np.exp(-0.2 * TIME) + TIME / 100), DECAY, "rate_1", 0.2),
+    ("a chirp", curve("energy", ring(OMEGA + TIME / 150) ** 2 + 0.1), ENERGY, "decay_rate", RATE),
+    (
+        "a second kick",
+        curve("energy", (ring() * (1 + 2 * (TIME > 10 * np.pi))) ** 2 + 0.1),
+        ENERGY,
+        "decay_rate",
+        RATE,
+    ),
+    ("own growth, two stages", curve("y", logistic(0.5) + logistic(0.1), 1), LOGISTIC, "rate"),
+]
 THERMAL = {"model": "own.py:Cooling", "observe": "y", "errors": "thermal"}
 PROBLEMS = [
     Problem("wave energy, replicas", wave_energy(12), ENERGY, "decay_rate", RATE),
     Problem("wave energy, one run", wave_energy(1), ENERGY, "decay_rate", RATE),
+    Problem("weak wave, replicas", wave_energy(12, 5), ENERGY, "omega", OMEGA),
     Problem("wave energy, copula", wave_energy(12), ENERGY | {"errors": "copula"}, "decay_rate", RATE),
     Problem("total kinetic energy", total_energy(12, 1), ENERGY, "decay_rate", RATE),
     Problem("total potential energy, one run", total_energy(1, -1), ENERGY, "decay_rate", RATE),
@@ -121,4 +136,6 @@ PROBLEMS = [
     misfit(
         "own growth, overshoot", curve("y", logistic() + np.exp(-(((TIME - 18) / 6) ** 2))), LOGISTIC, "rate"
     ),
+    misfit("a wave lost in one run's noise", wave_energy(1, 2), ENERGY, "omega", OMEGA),
+    *(misfit(*each, late=True) for each in LATE),
 ]

@@ -93,15 +93,16 @@ def test_error_bars_hold_with_no_temperature_mass_or_shape(runs):
     assert "sign and scale" in fit.description["notes"]["velocity"]
 
 
-def test_least_squares_is_exposed_and_a_wrong_model_ranks_last(runs, default):
+def test_least_squares_is_exposed_and_a_wrong_model_is_not_ranked(runs, default):
     keys = {"errors": "gaussian", "observe": "energy", "holdout": ["run_60", "run_61"]}
     squares = mdreduce.fit(runs, model="oscillator", pooling="shared", **keys)
     assert squares.metrics["overconfidence"]["decay_rate"] > 5
-    assert any("too narrow" in warning for warning in squares.metrics["warnings"])
+    # The runs refute the one likelihood's error bar, so their scatter gives the interval.
+    assert squares["decay_rate"]["sd"] == pytest.approx(default["decay_rate"]["sd"], rel=0.5)
     smooth = mdreduce.fit(runs, model="relaxation", **keys)
     table = compare({"smooth": smooth, "squares": squares, "default": default}).set_index("fit")
-    assert table.loc["smooth", "rank"] == 3
-    assert table.loc["smooth", "verdict"].startswith("predicts worse")
+    assert np.isnan(table.loc["smooth", "rank"])
+    assert "another shape" in smooth.metrics["problems"][0]
     assert "too small" in table.loc["squares", "verdict"]
 
 

@@ -121,6 +121,8 @@ def test_a_drift_with_a_kink_gets_the_error_bar_that_averaging_gives(tmp_path):
     best, covariance = curve_fit(lambda _, *p: averaged(*p), time, x, [2, 0.001, 0.6, 1])
     (tmp_path / "drag.py").write_text(DRAG)
     keys = {"model": "drag.py:Drag", "observe": "x", "errors": "gaussian", "root": tmp_path}
-    power, sd = mdreduce.fit(traces(time, x=x[None]), **keys)["power"], np.sqrt(covariance[2, 2])
+    fit = mdreduce.fit(traces(time, x=x[None]), **keys)
+    assert not fit.metrics["warnings"]
+    power, sd = fit["power"], np.sqrt(covariance[2, 2])
     assert power["estimate"] == pytest.approx(best[2], abs=0.3 * sd)
     assert power["sd"] == pytest.approx(sd, rel=0.15)

@@ -23,6 +23,7 @@ exact_step = jax.jit(discretise)
 
 
 def oscillator(**options):
+    options["moving_floor"] = False
     run = Trace("run", TIME, {"energy": np.cos(TIME) ** 2})
     return load_model("oscillator", Setting([run], ["energy"], constants={"mass": 6.0}, options=options))
 

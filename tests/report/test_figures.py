@@ -27,7 +27,7 @@ def drawn(monkeypatch):
         path.touch()
         if path.suffix == ".png":
             FigureCanvasAgg(figure).draw()
-            figures[path.stem.removeprefix(".partial-")] = figure
+            figures[path.stem.removeprefix(".mdreduce-partial-")] = figure
 
     monkeypatch.setattr(Figure, "savefig", keep)
     return figures

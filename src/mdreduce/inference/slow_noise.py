@@ -4,7 +4,8 @@ Thermal fluctuations decay as the signal does (Onsager's regression hypothesis).
 change of the parameters, so the fit absorbs it, and maximum likelihood then finds too little of it. Here the
 noise is integrated over instead. Its covariance is (1 − share)·exp(−t/length) + share·exp(−t/τ), with τ the
 signal's own time scale. Each (length, share) of a grid is weighted by its restricted likelihood (REML), to
-which all replicas contribute. The path is linearised and averaged in bins, so this is quick.
+which all replicas and their scatter contribute.
+The path is linearised and averaged in bins, so this is quick.
 """
 
 from itertools import product
@@ -59,6 +60,9 @@ def with_slow_noise(residuals: Residuals, apart: Apart, optimum: Optimum) -> Apa
         return apart
     regressions = [fit for fit in fits if fit is not None]
     log_posterior = log_prior + sum(fit[0] for fit in regressions)
+    if (shared := coordinates.with_role("dynamics")[moving]).any():
+        shifts, sd = (np.array([fit[part][:, shared] for fit in regressions]) for part in (1, 2))
+        log_posterior += _log_agreement(apart.u[chosen[usable]][:, None, moving[shared]] + shifts, sd)
     weights = np.exp(log_posterior - log_posterior.max())
     half_widths = np.array([_half_widths(weights / weights.sum(), *fit[1:]) for fit in regressions])
 
@@ -123,6 +127,17 @@ def _regressions(
         np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)) * squares[:, None] / dof),
         dof,
     )
+
+
+def _log_agreement(estimates: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """For each covariance, the log REML of the replicas' scatter about one value. Both are (runs, grid, P).
+
+    The parameters' errors are correlated, so they count as one.
+    """
+    precision = sd**-2.0
+    deviations = estimates - np.average(estimates, axis=0, weights=precision)
+    squares = np.sum(precision * deviations**2 - np.log(precision), axis=0) + np.log(precision.sum(axis=0))
+    return -squares.mean(axis=-1) / 2
 
 
 def _half_widths(weights: np.ndarray, shifts: np.ndarray, sd: np.ndarray, dof: int) -> np.ndarray:
