@@ -14,7 +14,7 @@ PROBLEMS = {problem.name: problem for problem in paths.PROBLEMS}
 def test_a_true_model_is_answered_with_intervals_that_cover(name):
     found = answer(PROBLEMS[name], np.random.default_rng(0))
     assert found.verdict == "right", found.text
-    assert found.runs_covered >= found.runs - 2
+    assert found.runs_covered >= 0.75 * found.runs
 
 
 @pytest.mark.parametrize("name", ["a step, one run", "an aliased energy", "own growth, overshoot"])

@@ -14,8 +14,8 @@ from mdreduce.core.findings import Finding, Repair
 FALSE_ALARM = 1e-3
 # A difference under this share of a quantity is no other experiment, however well it is measured.
 LEAST_DIFFERENCE = 0.02
-# Replicas do not differ by this share in their temperature or their starting state.
-LEAST_SPREAD = {"kT": 0.15, "initial": 0.4}
+# In e-folds. The middle 80% of replicas do not span this in their temperature or their starting state.
+LEAST_SPREAD = {"kT": 0.15, "initial": 0.6}
 SIMULATED_NULLS = 20_000
 
 
@@ -86,7 +86,7 @@ def _covariates(outcome: Outcome, estimates: pd.DataFrame, sd: pd.DataFrame) -> 
     return {
         name: log
         for name, (log, least) in logs.items()
-        if np.isfinite(log).any() and np.nanmax(log) - np.nanmin(log) > least
+        if np.isfinite(log).any() and np.ptp(np.nanquantile(log, [0.1, 0.9], method="nearest")) > least
     }
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MOST_RUNS = 8
 FEWEST_ROWS_FOR_A_PARAMETER = 2
 # In standard errors of the mean over runs. Two halves and a few parameters are tested.
-SIGNIFICANT = 3.5
+SIGNIFICANT, SUGGESTIVE = 3.5, 2.3
 # A median scatters this much more than a mean. For one run, it allows for the error of its error bar.
 MEDIAN_OVER_MEAN = 1.3
 # In standard errors of one run. A smaller difference hides in the thermal noise of each.
@@ -50,8 +50,8 @@ def compare_halves(found: "Parametric", splits: np.ndarray) -> Iterator[Evidence
             shift, runs = np.median(moved[usable]), usable.sum()
             noise = max(np.median(own[usable]), 1.48 * np.median(np.abs(moved[usable] - shift)))
             visible = abs(shift) > VISIBLE * noise
-            significant = abs(shift) > SIGNIFICANT * noise * MEDIAN_OVER_MEAN / np.sqrt(runs)
-            if significant and abs(shift) / scale > (TOLERABLE if visible else GROSS):
+            score = abs(shift) / (noise * MEDIAN_OVER_MEAN / np.sqrt(runs))
+            if score > SIGNIFICANT and abs(shift) / scale > (TOLERABLE if visible else GROSS):
                 text = (
                     f"The data have another shape than the model: their {part} part gives {name} = "
                     f"{transform.value(centre + shift):.3g}, and the whole {transform.value(centre):.3g}. "
@@ -59,7 +59,7 @@ def compare_halves(found: "Parametric", splits: np.ndarray) -> Iterator[Evidence
                 )
                 yield Finding(text, withholds=[name], repair=model.hooks.richer_form())
                 break
-            if visible:
+            if visible and score > SUGGESTIVE:
                 yield ModelError(name, abs(shift) / scale / 2)
 
 

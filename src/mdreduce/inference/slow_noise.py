@@ -8,6 +8,7 @@ which all replicas and their scatter contribute.
 The path is linearised and averaged in bins, so this is quick.
 """
 
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -67,13 +68,20 @@ def with_slow_noise(residuals: Residuals, apart: Apart, optimum: Optimum) -> Apa
     half_widths = np.array([_half_widths(weights / weights.sum(), *fit[1:]) for fit in regressions])
 
     own = stdtrit(apart.dof, UPPER)[:, None] * apart.sd
-    ratios = half_widths / own[chosen[usable]][:, moving]
+    lengths = _lengths(rows)
+    nearest = np.abs(np.log(2 * lengths / residuals.correlated_rows(1))).argmin()
+    losses = [_loss(run, width, lengths[nearest], whitening[nearest * len(SHARES)]) for run in columns[usable]]
+    ratios = half_widths / losses / own[chosen[usable]][:, moving]
     widening = np.ones_like(own)
     widening[:, moving] = np.median(ratios, axis=0)
     widening[np.ix_(chosen[usable], moving)] = ratios
     dof = np.maximum(apart.dof, DOF)
     widening = np.fmax(widening, 1) * (stdtrit(apart.dof, UPPER) / stdtrit(dof, UPPER))[:, None]
     return apart._replace(covariance=apart.covariance * widening[:, :, None] * widening[:, None], dof=dof)
+
+
+def _lengths(rows: int) -> np.ndarray:
+    return np.geomspace(0.2, rows, LENGTHS)
 
 
 def _whitening(rows: int, width: int, timescale: float) -> tuple[np.ndarray, np.ndarray]:
@@ -84,12 +92,37 @@ def _whitening(rows: int, width: int, timescale: float) -> tuple[np.ndarray, np.
         correlation = np.exp(-np.abs(np.arange(1 - width, (bins + 1) * width)) / length)
         return toeplitz(np.convolve(correlation, window, "valid")[::width][:bins])
 
-    slow, fast = covariance(timescale), map(covariance, np.geomspace(0.2, rows, LENGTHS))
+    slow, fast = covariance(timescale), map(covariance, _lengths(rows))
     factors = [np.linalg.cholesky((1 - share) * own + share * slow) for own, share in product(fast, SHARES)]
     prior = np.where(SHARES, (1 - PRIOR_OF_NONE) / (len(SHARES) - 1), PRIOR_OF_NONE)
     return np.array([solve_triangular(each, np.eye(bins), lower=True) for each in factors]), np.log(
         np.tile(prior, LENGTHS)
     )
+
+
+def _binned(run: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each variable's rows, in units of its residuals' scatter, and their means in bins."""
+    for variable in run.swapaxes(0, 1):
+        known = variable[np.isfinite(variable).all(axis=1)]
+        if bins := len(known) // width:
+            known = known / (known[:, 0].std() or 1)
+            yield known, known[: bins * width].reshape(bins, width, -1).mean(axis=1)
+
+
+def _information(jacobian: np.ndarray) -> np.ndarray:
+    """A ridge of 100 e-folds keeps a parameter that the data do not determine from making this singular."""
+    identity = np.eye(jacobian.shape[-1])
+    return jacobian.mT @ jacobian * (1 + 1e-12 * identity) + 1e-4 * identity
+
+
+def _loss(run: np.ndarray, width: int, length: float, whitening: np.ndarray) -> np.ndarray:
+    """(P,), how much the bins alone widen each error bar, as they do that of a term that is over in one."""
+    keep, rows, bins = np.exp(-1 / length), [], []
+    for known, means in _binned(run, width):
+        rows += [known[:1], (known[1:] - keep * known[:-1]) / np.sqrt(1 - keep**2)]
+        bins.append(whitening[: len(means), : len(means)] @ means)
+    fine, coarse = (np.diag(np.linalg.inv(_information(np.vstack(each)[:, 1:]))) for each in (rows, bins))
+    return np.sqrt(np.abs(coarse / fine))
 
 
 def _regressions(
@@ -100,23 +133,15 @@ def _regressions(
     `run` is (N, K, 1 + P): each variable's residual and the path's Jacobian, NaN where absent.
     """
     parts, log_determinant = [], 0.0
-    for variable in run.swapaxes(0, 1):
-        known = variable[np.isfinite(variable).all(axis=1)]
-        if bins := len(known) // width:
-            # The inverse factor of the first bins is the leading block of that of all.
-            own, means = (
-                whitening[:, :bins, :bins],
-                known[: bins * width].reshape(bins, width, -1).mean(axis=1),
-            )
-            parts.append(own @ means / (known[:, 0].std() or 1))
-            log_determinant += np.log(np.diagonal(own, axis1=1, axis2=2)).sum(axis=1)
+    for _, means in _binned(run, width):
+        # The inverse factor of the first bins is the leading block of that of all.
+        own = whitening[:, : len(means), : len(means)]
+        parts.append(own @ means)
+        log_determinant += np.log(np.diagonal(own, axis1=1, axis2=2)).sum(axis=1)
     if (dof := sum(part.shape[1] for part in parts) - run.shape[-1] + 1) < 2:
         return None
     residual, jacobian = np.split(np.concatenate(parts, axis=1), [1], axis=-1)
-    # A ridge of 100 e-folds keeps a parameter that the data do not determine from making this singular.
-    information = jacobian.mT @ jacobian * (1 + 1e-12 * np.eye(run.shape[-1] - 1)) + 1e-4 * np.eye(
-        run.shape[-1] - 1
-    )
+    information = _information(jacobian)
     covariance = np.linalg.inv(information)
     shift = covariance @ jacobian.mT @ residual
     squares = np.sum((residual - jacobian @ shift) ** 2, axis=(1, 2)) + 1e-300
