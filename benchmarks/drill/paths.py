@@ -88,7 +88,7 @@ LATE = [
     ("a chirp", curve("energy", ring(OMEGA + TIME / 150) ** 2 + 0.1), ENERGY, "decay_rate", RATE),
     (
         "a second kick",
-        curve("energy", (ring() * (1 + 2 * (TIME > 10 * np.pi))) ** 2 + 0.1),
+        curve("energy", (ring() * (1 + 2 * (10 * np.pi < TIME))) ** 2 + 0.1),
         ENERGY,
         "decay_rate",
         RATE,

@@ -45,7 +45,7 @@ def test_noise_free_exponentials_of_either_sign():
 
 def test_stretched_relaxation_chooses_a_kernel_for_correlated_noise():
     time = np.linspace(0, 10, 500)
-    noise = signal.lfilter([0.004], [1, -0.9], np.random.default_rng(0).normal(size=(8, len(time))))
+    noise = signal.lfilter([0.004], [1, -0.9], np.random.default_rng(0).normal(size=(16, len(time))))
     data = traces(time, heat=2 * np.exp(-((0.8 * time) ** 0.6)) + noise)
     fit = mdreduce.fit(data, model="relaxation", observe="heat", options={"stretched": True})
     assert (fit.description["errors"], fit.description["kernel"]) == ("gp", ["exponential"])

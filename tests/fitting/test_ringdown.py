@@ -101,7 +101,7 @@ def test_least_squares_is_exposed_and_a_wrong_model_is_not_ranked(runs, default)
     assert squares["decay_rate"]["sd"] == pytest.approx(default["decay_rate"]["sd"], rel=0.5)
     smooth = mdreduce.fit(runs, model="relaxation", **keys)
     table = compare({"smooth": smooth, "squares": squares, "default": default}).set_index("fit")
-    assert np.isnan(table.loc["smooth", "rank"])
+    assert table["rank"].isna()["smooth"]
     assert "another shape" in smooth.metrics["problems"][0]
     assert "too small" in table.loc["squares", "verdict"]
 

@@ -81,7 +81,7 @@ def fit(
     if repairs and attempt.verdict.problems:
         attempt, repairs = first, []
     likelihood = attempt.outcome.found.likelihood
-    attempt = attempt._replace(evidence=[*attempt.evidence, *selection.findings, *map(Finding, copies)])
+    attempt = attempt._replace(evidence=[*attempt.evidence, *map(Finding, [*selection.warnings, *copies])])
     result = in_units(
         build_fit(origin, attempt, repairs),
         conversions(likelihood.model, likelihood, settings.units),

@@ -82,7 +82,7 @@ class Attempt(NamedTuple):
         )
 
 
-def build_fit(origin: Origin, attempt: Attempt, repairs: Sequence[Repair], warnings: Sequence[str]) -> Fit:
+def build_fit(origin: Origin, attempt: Attempt, repairs: Sequence[Repair]) -> Fit:
     _, _, plan, found, summary, validation, _ = attempt.outcome
     summary = widened(summary, attempt.evidence, found.likelihood.model)
     direct = {each.name: each._asdict() for each in attempt.evidence if isinstance(each, Direct)}
@@ -92,7 +92,7 @@ def build_fit(origin: Origin, attempt: Attempt, repairs: Sequence[Repair], warni
     metrics: Metrics = {
         "problems": verdict.problems,
         "withheld": verdict.withheld,
-        "warnings": [*verdict.warnings, *warnings],
+        "warnings": verdict.warnings,
         **summary.metrics,
         **validation.metrics,
         "direct": {name: {k: v for k, v in each.items() if k != "name"} for name, each in direct.items()},

@@ -73,12 +73,12 @@ class Summary:
         default_factory=lambda: pd.DataFrame(columns=["parameter", *INTERVAL, "unit"])
     )
     runs: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["run", "parameter", *INTERVAL]))
-    understated: Mapping[str, float] = field(default_factory=dict)
-    """By quantity, the factor by which replicas show the error bars in `runs` to be too small."""
     headline: Sequence[str] = ()
     priors: Mapping[str, str] = field(default_factory=dict)
     method: str = "mle"
     pooling: str = "shared"
+    understated: Mapping[str, float] = field(default_factory=dict)
+    """By quantity, the factor by which replicas show the error bars in `runs` to be too small."""
 
 
 class Estimate(ABC):

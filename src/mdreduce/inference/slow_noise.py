@@ -62,7 +62,7 @@ def with_slow_noise(residuals: Residuals, apart: Apart, optimum: Optimum) -> Apa
     regressions = [fit for fit in fits if fit is not None]
     log_posterior = log_prior + sum(fit[0] for fit in regressions)
     if (shared := coordinates.with_role("dynamics")[moving]).any():
-        shifts, sd = (np.array([fit[part][:, shared] for fit in regressions]) for part in (1, 2))
+        shifts, sd = np.swapaxes([fit[1:3] for fit in regressions], 0, 1)[..., shared]
         log_posterior += _log_agreement(apart.u[chosen[usable]][:, None, moving[shared]] + shifts, sd)
     weights = np.exp(log_posterior - log_posterior.max())
     half_widths = np.array([_half_widths(weights / weights.sum(), *fit[1:]) for fit in regressions])
@@ -70,7 +70,9 @@ def with_slow_noise(residuals: Residuals, apart: Apart, optimum: Optimum) -> Apa
     own = stdtrit(apart.dof, UPPER)[:, None] * apart.sd
     lengths = _lengths(rows)
     nearest = np.abs(np.log(2 * lengths / residuals.correlated_rows(1))).argmin()
-    losses = [_loss(run, width, lengths[nearest], whitening[nearest * len(SHARES)]) for run in columns[usable]]
+    losses = [
+        _loss(run, width, lengths[nearest], whitening[nearest * len(SHARES)]) for run in columns[usable]
+    ]
     ratios = half_widths / losses / own[chosen[usable]][:, moving]
     widening = np.ones_like(own)
     widening[:, moving] = np.median(ratios, axis=0)
