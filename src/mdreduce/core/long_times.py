@@ -39,8 +39,8 @@ def wanders(series: Sequence[np.ndarray]) -> bool:
 class SpectrumAtZero(NamedTuple):
     """The sum of the autocovariance over all lags, from log S = a + b·f² fitted to the lowest frequencies."""
 
-    count: int
-    """How many frequencies, of all series together."""
+    frequencies: int
+    """How many, of all series together."""
 
     @classmethod
     def suited_to(cls, series: Sequence[np.ndarray]) -> Self | None:
@@ -58,14 +58,16 @@ class SpectrumAtZero(NamedTuple):
     @property
     def bands(self) -> list[int]:
         """Ever fewer of the lowest frequencies, down to as few as still measure a level to about a tenth."""
-        return [count for k in range(12) if (count := self.count // 2**k) >= FEWEST_IN_A_BAND][-MOST_BANDS:]
+        return [count for k in range(12) if (count := self.frequencies // 2**k) >= FEWEST_IN_A_BAND][
+            -MOST_BANDS:
+        ]
 
     def measure(self, series: Sequence[np.ndarray]) -> Measured:
         """Its logarithm. Then that of the mean in each of the `bands`, which shows a slower tail."""
-        frequency, power = (part[: self.count] for part in _periodogram(series))
+        frequency, power = (part[: self.frequencies] for part in _periodogram(series))
         means = [(np.log(power[:count].mean()), count**-0.5) for count in self.bands]
         levels, sd = np.array([_intercept(frequency, power), *means]).T
-        return Measured(levels, sd, self.count)
+        return Measured(levels, sd, self.frequencies)
 
 
 def _periodogram(series: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

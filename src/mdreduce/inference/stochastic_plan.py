@@ -119,13 +119,15 @@ def _stride_findings(
     errors = np.maximum(strides.bias_left(trials, used), unsettled * drift) / 1.5
     evidence: list[Evidence] = [ModelError(*each) for each in zip(watched, errors, strict=True)]
     if drifts.any():
-        index = drifts.argmax()
+        index = int(drifts.argmax())
         first, last = trials[0].estimates[index], trials[-1].estimates[index]
         remedy = "Euler's step is biased here. Use likelihood: auto." if kind == "euler" else remedy
         text = (
             f"The fit changes with the stride: {watched[index]} goes from {first:.3g} to {last:.3g}. {remedy}"
         )
-        evidence.append(Finding(text, withholds=[watched[index] for index in np.flatnonzero(drifts)]))
+        evidence.append(
+            Finding(text, withholds=[name for name, lost in zip(watched, drifts, strict=True) if lost])
+        )
     return evidence
 
 
@@ -155,7 +157,7 @@ def _correlations(setting: Setting, name: str) -> tuple[np.ndarray, int]:
     """At the first lags but zero, and the number of rows behind them."""
     columns = [run.series(name)[1] for run in setting.sample]
     count, lags = sum(map(len, columns)), min(10, *map(len, columns))
-    return sum(autocorrelation(v - v.mean(), lags)[1:] * len(v) for v in columns) / count, count
+    return np.sum([autocorrelation(v - v.mean(), lags)[1:] * len(v) for v in columns], axis=0) / count, count
 
 
 def _too_sparse(setting: Setting) -> Iterator[Finding]:

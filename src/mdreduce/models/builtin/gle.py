@@ -181,13 +181,15 @@ class Gle(BuiltIn):
             tried.index(search.best) + 1,
         )
         terms, oscillating = len(form.oscillates), sum(form.oscillates)
-        added = f" Added to the velocity are {form.tails} tails{' and a white part' * form.white}."
+        added = [f"{form.tails} slow tail{'s' * (form.tails > 1)}"] * (form.tails > 0) + [
+            "a white part"
+        ] * form.white
         return Structure(
             {"terms": terms, "oscillating": oscillating, "tails": form.tails, "white": form.white},
             stride,
             _in_order(search.best) | {"mean": mean},
             f"The kernel has {terms - oscillating} exponential and {oscillating} oscillating terms."
-            + (added if form.tails or form.white else ""),
+            + (f" The velocity also has {' and '.join(added)}." if added else ""),
             {"terms": by_terms},
             [ModelError("diffusion_coefficient", doubt)],
         )
