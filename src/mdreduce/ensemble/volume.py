@@ -20,7 +20,8 @@ def mean_volume(
 ) -> tuple[float, str]:
     """The volume and its unit: from a column, else a box, else the topology, which may be out of date."""
     dimension = min(source.data.attrs.get("dimension", 3) for source in sources)
-    found = [_of_columns(source, span, dimension) for source in sources]
+    # A COLVAR's volume is not in the engine's units.
+    found = [_of_columns(source, span, dimension) for source in sources if not source.units_set_by]
     if dimension == 3:
         # Frames show the box as it was, and a log only as it was set up.
         boxes = sorted(sources, key=lambda source: "atom" not in source.data.dims)
