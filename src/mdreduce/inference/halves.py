@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import chdtri
 
 from mdreduce.core.findings import Evidence, Finding, ModelError
 from mdreduce.core.series import evenly_chosen
@@ -24,6 +25,8 @@ FEWEST_ROWS_FOR_A_PARAMETER = 2
 SIGNIFICANT, SUGGESTIVE = 3.5, 2.3
 # A median scatters this much more than a mean. For one run, it allows for the error of its error bar.
 MEDIAN_OVER_MEAN = 1.3
+# Of the upper bound that the scatter between runs puts on the noise.
+CONFIDENCE = 0.99
 # In standard errors of one run. A smaller difference hides in the thermal noise of each.
 VISIBLE = 2.0
 # In e-folds, or as a share of the value. Up to this, a visible difference only widens the interval.
@@ -49,6 +52,9 @@ def compare_halves(found: "Parametric", splits: np.ndarray) -> Iterator[Evidence
                 continue
             shift, runs = np.median(moved[usable]), usable.sum()
             noise = max(np.median(own[usable]), 1.48 * np.median(np.abs(moved[usable] - shift)))
+            if runs > 2:
+                # A fitted noise strength grows to cover a misfit, so the runs' agreement bounds the noise.
+                noise = min(noise, np.sqrt(runs * moved[usable].var() / chdtri(runs - 1, CONFIDENCE)) + 1e-12)
             visible = abs(shift) > VISIBLE * noise
             score = abs(shift) / (noise * MEDIAN_OVER_MEAN / np.sqrt(runs))
             if score > SIGNIFICANT and abs(shift) / scale > (TOLERABLE if visible else GROSS):

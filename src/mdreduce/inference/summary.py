@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtr, stdtrit
+from scipy.special import chdtri, ndtr, stdtrit
 
 from mdreduce.core.findings import Finding
 from mdreduce.core.results import INTERVAL, Metrics
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 DRAWS = 4000
 STEP = 1e-6
-MOST_OVERCONFIDENCE = 2.0
+LEAST_OVERCONFIDENCE, MOST_OVERCONFIDENCE = 1.2, 2.0
 POOLING = {
     "scatter": "Each of the {runs} runs was fitted alone, and the estimates were pooled with a "
     "random effect and a Student-t interval.",
@@ -67,10 +67,11 @@ def summarise(found: "Parametric", unscreened: Pooled | None) -> Summary:
     if settings.method == "mle" and settings.priors:
         findings.append(Finding("method: mle takes no priors, so they were not used."))
     methods = f"{METHODS[settings.method]} {POOLING[found.scheme if len(runs) > 1 else 'single']}"
+    # Many runs show a smaller excess than few can.
+    dof = max(len(runs) - 1, 1)
+    least = np.clip(np.sqrt(chdtri(dof, 0.01) / dof), LEAST_OVERCONFIDENCE, MOST_OVERCONFIDENCE)
     if understated := {
-        name: ratio
-        for name, ratio in ratios.items()
-        if ratio >= MOST_OVERCONFIDENCE and found.rests_on_replicas
+        name: ratio for name, ratio in ratios.items() if ratio >= least and found.rests_on_replicas
     }:
         methods += " Single runs scatter more than their own error bars say, so those were widened to match."
     labels = {

@@ -24,6 +24,8 @@ from mdreduce.models.setting import Setting, Trace
 MOST_ROWS_TO_GUESS_FROM = 1000
 # In a run. A slower decay is a straight line, whose amplitude and floor grow without bound.
 FEWEST_E_FOLDS = 0.02
+# In e-folds of a run. Such a decay bends by under 1% of its fall, as any drift does.
+STRAIGHT = 0.08
 MOST_REPAIRED_TERMS, RUNS_TRIED = 3, 3
 # A further term matters if it gains this much log-likelihood in a run, and moves a rate by these e-folds.
 LEAST_GAIN, LEAST_MOVE = 15, 0.05
@@ -108,6 +110,14 @@ class Relaxation(BuiltIn):
         if self.options.terms == 1 and not self.options.stretched:
             rates = [direct.rate_from_area(*run) for run in runs]
             evidence += direct.pooled("rate_1", rates, "the curve against its own integral")
+            e_folds = np.median(
+                [rate * np.ptp(time) for (rate, _), (time, _) in zip(rates, runs, strict=True)]
+            )
+            if abs(e_folds) < STRAIGHT and not bound.constants:
+                text = (
+                    "The data are nearly a straight line. Fit longer runs, or hold floor under `constants`."
+                )
+                evidence.append(Finding(text, withholds=["rate_1"]))
         if (repair := self.richer_form()) and self._lacks_a_term(runs[:RUNS_TRIED], bound.constants):
             text = f"The data have more terms than the model. {self.alternatives}"
             evidence.append(Finding(text, withholds=bound.scalars(["rate"]), repair=repair))
