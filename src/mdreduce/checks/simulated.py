@@ -137,13 +137,17 @@ class Comparison:
         return np.array([self.simulated(self.values, draw) for draw in range(SIMULATIONS)])
 
     def gaps(self) -> list[Gap]:
-        """A nonlinear model is slow to simulate, so it has none unless validation's runs raise suspicion."""
+        """Where simulating is slow, there are none unless the runs that validation drew raise suspicion."""
         predicted, seen = self.outcome.validation.predicted, _joined(self.seen)
         first = self._measure(
             [{name: each[i].sample for name, each in predicted.items()} for i in self.members]
         )
         alike = np.all(np.abs(seen.values - first.values) < SUSPECT * np.hypot(seen.sd, first.sd))
-        if alike and not self.likelihood.model.dependence.linear:
+        quick = (
+            self.likelihood.model.dependence.linear
+            and len(self.runs) * self.outcome.predictor.length < MOST_ROWS / 2
+        )
+        if alike and not quick:
             return []
         draws = np.ma.masked_invalid(np.r_[self._draws, first.values[None]])
         # Blocks of one run understate the noise of what is slower than they are. Whole simulations do not.
