@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--peers", action="store_true")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
-    seeds = range(100, 100 + given.seeds)
+    seeds = range(given.seeds)
     for name in given.sets:
         if name == "positions":
             methods = {"mdreduce": ours} | ({"kinisi": by_kinisi} if given.peers else {})

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from mdreduce.checks.held import check_held
+from mdreduce.checks.lines import check_lines
 from mdreduce.checks.outcome import Outcome
 from mdreduce.checks.path import check_path
 from mdreduce.checks.predictions import check_predictions
@@ -19,6 +20,7 @@ CHECKS: list[Callable[[Outcome], Iterable[Evidence]]] = [
     check_simulated,
     check_integral,
     check_mean,
+    check_lines,
 ]
 
 

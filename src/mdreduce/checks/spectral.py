@@ -59,8 +59,8 @@ def check_mean(outcome: Outcome) -> Iterator[Finding]:
     level, setting, variable = found.level, found.setting, found.setting.observed[0]
     if found.equilibration.estimate > found.latest_cut:
         yield Finding(
-            f"{variable} is still drifting at {_time(found.latest_cut, setting)}, so it has no mean yet. Run "
-            f"for {_time(3 * found.equilibration.estimate, setting)} or more.",
+            f"{variable} is still drifting at {time_text(found.latest_cut, setting)}, so it has no mean "
+            f"yet. Run for {time_text(3 * found.equilibration.estimate, setting)} or more.",
             fatal=True,
         )
     elif reason := _no_plateau(
@@ -71,7 +71,7 @@ def check_mean(outcome: Outcome) -> Iterator[Finding]:
         yield Finding(reason, withholds=["correlation_time"])
 
 
-def _time(value: float, setting: Setting) -> str:
+def time_text(value: float, setting: Setting) -> str:
     return f"{float(f'{value:.2g}'):g} {setting.units.get('time', '')}".strip()
 
 
@@ -80,8 +80,8 @@ def _no_plateau(level: Level, setting: Setting, meaning: str) -> str:
         return ""
     needed = max(2 * FEWEST_PERIODS / level.knee, 4 * level.duration)
     return (
-        f"{meaning}: the spectrum has no plateau within runs of {_time(level.duration, setting)}, which are "
-        f"too short. If it has one at all, each run needs {_time(needed, setting)} or more."
+        f"{meaning}: the spectrum has no plateau within runs of {time_text(level.duration, setting)}, "
+        f"which are too short. If it has one at all, each run needs {time_text(needed, setting)} or more."
     )
 
 
@@ -91,7 +91,7 @@ def _too_wide(level: Level, setting: Setting, name: str) -> str:
     return (
         f"The runs are too short: they leave {name} open by a factor of "
         f"{level.interval.upper / level.interval.lower:.2g}. Runs of about "
-        f"{_time(level.duration * (spread / USEFUL) ** 2, setting)} each would give it to {USEFUL:.0%}."
+        f"{time_text(level.duration * (spread / USEFUL) ** 2, setting)} each would give it to {USEFUL:.0%}."
     )
 
 
@@ -106,8 +106,8 @@ def _aliased(level: Level, setting: Setting) -> str:
     spacing = level.periodogram.spacing
     closer = spacing * min(np.sqrt(HARMLESS_ALIASING / 4 / share), 0.5)
     return (
-        f"The rows are too far apart, at {_time(spacing, setting)}, to resolve the autocorrelation's decay. "
-        f"Write one every {_time(closer, setting)} or less."
+        f"The rows are too far apart, at {time_text(spacing, setting)}, to resolve the autocorrelation's "
+        f"decay. Write one every {time_text(closer, setting)} or less."
     )
 
 

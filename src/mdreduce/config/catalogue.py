@@ -14,6 +14,7 @@ BUILT_IN = {
     "viscosity": "builtin.transport:Viscosity",
     "thermal_conductivity": "builtin.transport:ThermalConductivity",
     "average": "builtin.average:Average",
+    "modes": "builtin.modes:Modes",
     "neural_sde": "neural.sde:NeuralSDE",
     "neural_metriplectic": "neural.metriplectic:NeuralMetriplectic",
 }

@@ -27,7 +27,7 @@ def plan_fit(model: BoundModel, settings: FitSettings, seed: int = 0) -> Plan:
     model = _with_chosen_options(model, settings)
     kind = choose_likelihood(model.equations, model, settings)
     if kind == "whittle":
-        return plan_spectral(model)
+        return plan_spectral(model, settings)
     return (
         plan_trajectory(model, settings) if kind == "trajectory" else plan_stochastic(model, settings, kind)
     )

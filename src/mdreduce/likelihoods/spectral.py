@@ -54,24 +54,27 @@ class Spectral(Likelihood):
             p, variable, frequency, np.exp(np.interp(frequency, self.nodes, table))
         )
 
-    def _ratios(self, p: Values, rows: Rows) -> Sequence[tuple[np.ndarray, np.ndarray]]:
-        """For each variable, its rows, and their Fourier coefficients over the size that is expected."""
+    def _transforms(self, p: Values, rows: Rows) -> Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each variable, its rows, their Fourier coefficients, and the variances of those."""
         found = []
         for k, variable in enumerate(self.observed):
             known = np.flatnonzero(rows.present[:, k])
             time, values = rows.time[known], rows.values[known, k]
+            values = values - self.equations.transient(p, variable, time - time[0])
             if self.equations.summed:
                 known, values = known[1:], np.diff(values) / np.diff(time)
             spacing = np.ptp(time) / (len(time) - 1)
             variance = self.spectrum(p, variable, fft.rfftfreq(len(known), spacing)) / spacing
-            found.append((known, fft.rfft(values - values.mean(), norm="ortho") / np.sqrt(variance)))
+            found.append((known, fft.rfft(values - values.mean(), norm="ortho"), variance))
         return found
 
     def nll(self, p: Values, rows: Rows, linearisation: Any = ()) -> Any:
-        return sum(whittle(np.abs(ratio[1:]) ** 2, np.ones(1), 1) for _, ratio in self._ratios(p, rows))
+        return sum(
+            whittle(np.abs(x[1:]) ** 2, variance[1:], 1) for _, x, variance in self._transforms(p, rows)
+        )
 
     def whitened(self, p: Values, rows: Rows, linearisation: Any = ()) -> Any:
         scores = np.full(rows.values.shape, np.nan)
-        for k, (known, ratio) in enumerate(self._ratios(p, rows)):
-            scores[known, k] = fft.irfft(ratio, len(known), norm="ortho")
+        for k, (known, x, variance) in enumerate(self._transforms(p, rows)):
+            scores[known, k] = fft.irfft(x / np.sqrt(variance), len(known), norm="ortho")
         return scores

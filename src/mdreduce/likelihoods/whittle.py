@@ -16,9 +16,8 @@ Spectrum = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def whittle(power: np.ndarray, spectrum: np.ndarray, count: np.ndarray | float) -> np.ndarray:
-    """The negative log-likelihood of mean powers of `count` coefficients, above that of a perfect fit."""
-    ratio = power / spectrum
-    return np.sum(count * (ratio - np.log(ratio) - 1), axis=-1)
+    """The negative log-likelihood of mean powers of `count` coefficients each."""
+    return np.sum(count * (power / spectrum + np.log(spectrum)), axis=-1)
 
 
 class Maxima(NamedTuple):
@@ -29,7 +28,7 @@ class Maxima(NamedTuple):
     information: np.ndarray
     """(fits, P, P), with the prior's."""
     cost: np.ndarray
-    """(fits,), with the prior's."""
+    """(fits,), with the prior's, above that of a perfect fit."""
     spectrum: np.ndarray
     gradient: np.ndarray
 
@@ -41,6 +40,7 @@ def maximise(
 
     `count` is (fits, bands), and zero where a fit leaves a band out.
     """
+    perfect = whittle(power, power, count)
 
     def at(u: np.ndarray, fits: np.ndarray) -> Maxima:
         values, gradient = spectrum(u, fits)
@@ -48,7 +48,9 @@ def maximise(
             fits, None
         ] ** 2
         prior = np.sum(((u - centre[fits]) / width[fits]) ** 2, axis=1) / 2
-        return Maxima(u, information, whittle(power, values, count[fits]) + prior, values, gradient)
+        return Maxima(
+            u, information, whittle(power, values, count[fits]) - perfect[fits] + prior, values, gradient
+        )
 
     fits = np.arange(len(centre))
     best, reach = at(centre.copy(), fits), np.ones(len(centre))

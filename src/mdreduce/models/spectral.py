@@ -1,7 +1,8 @@
 """Models of a steady signal that are stated, and fitted, by its spectrum."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,8 @@ from mdreduce.core.errors import InputError
 from mdreduce.models.adaptive import BuiltIn
 from mdreduce.models.parameters import Values
 from mdreduce.models.setting import Setting, Trace
+
+MOST_LINES = 64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +31,10 @@ class SpectralModel(BuiltIn):
     def spectrum(self, p: Values, variable: str, frequency: np.ndarray, background: np.ndarray) -> np.ndarray:
         """Two-sided, at frequencies that count cycles, given the fit's table there."""
         return background
+
+    def transient(self, p: Values, variable: str, elapsed: np.ndarray) -> np.ndarray:
+        """What a run's start adds to the mean, at these times since its first row."""
+        return np.zeros(len(elapsed))
 
     def signal(self, run: Trace, variable: str) -> tuple[np.ndarray, np.ndarray]:
         """The times and values of what is steady."""
@@ -73,6 +80,48 @@ class Integral(SpectralModel):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Mean(SpectralModel):
     """The level of a signal once it has settled. Its spectrum at zero gives the error."""
+
+
+def resonance(omega: Any, centre: float, rate: float, spacing: float) -> Any:
+    """The spectrum, but for a factor, of a damped oscillator that is seen at this spacing."""
+    loss = np.sinh(rate * spacing / 2) ** 2
+    above, below = (loss + np.sin((omega + sign * centre) * spacing / 2) ** 2 for sign in (1, -1))
+    return 1 / (above * below)
+
+
+def line_key(name: str, variable: int, line: int) -> str:
+    """Where `p` holds the `variance`, `cosine` or `sine` of a line in a variable, counted from zero."""
+    return f"{name}_{variable + 1}_{line}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Lines(SpectralModel):
+    """Damped oscillators with the parameters omega_i and decay_rate_i."""
+
+    lines: int
+
+    def _lines_in(self, p: Values, variable: str) -> Iterator[list[float]]:
+        k = self.variables.index(variable)
+        for n in range(1, self.lines + 1):
+            keys = [line_key(name, k, n) for name in ("variance", "cosine", "sine")]
+            if keys[0] in p:
+                yield [p[key] for key in (f"omega_{n}", f"decay_rate_{n}", *keys)]
+
+    def spectrum(self, p: Values, variable: str, frequency: np.ndarray, background: np.ndarray) -> np.ndarray:
+        """The frequencies are those of a transform. Each line keeps its variance there."""
+        total = background
+        for omega, rate, variance, *_ in self._lines_in(p, variable):
+            shape = resonance(2 * np.pi * frequency, omega, max(rate, frequency[1]), 0.5 / frequency[-1])
+            total = total + variance * shape / (2 * frequency[1] * shape.sum())
+        return total
+
+    def transient(self, p: Values, variable: str, elapsed: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(elapsed))
+        for omega, rate, _, cosine, sine in self._lines_in(p, variable):
+            total += np.exp(-rate * elapsed) * (
+                cosine * np.cos(omega * elapsed) + sine * np.sin(omega * elapsed)
+            )
+        return total
 
 
 def only_variable(setting: Setting) -> str:

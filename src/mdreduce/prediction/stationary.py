@@ -39,9 +39,8 @@ class StationaryProcess(Process):
         signal, level = fft.irfft(coefficients, norm="ortho"), self.likelihood.level(p, variable)
         if not self.summed:
             variance = (2 * power.sum() - power[0] - power[-1]) / length
-            return Prediction(
-                np.full(len(steps), level), np.full(len(steps), variance), level + signal[steps]
-            )
+            mean = level + self.likelihood.equations.transient(p, variable, elapsed)
+            return Prediction(mean, np.full(len(steps), variance), mean + signal[steps])
         correlation = fft.irfft(power)
         variance = np.r_[0, np.cumsum(2 * np.cumsum(correlation) - correlation[0])] * self.time_step**2
         mean = start + level * elapsed

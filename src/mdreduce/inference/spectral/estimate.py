@@ -101,6 +101,9 @@ class SpectralEstimate(Estimate):
         spans = [(run.time[0] + FIRST_WINDOW * np.ptp(run.time), np.inf) for run in held_out]
         return Cases([run.name for run in held_out], list(held_out), self.values_for(held_out), spans)
 
+    def with_runs(self, runs: Sequence[Trace]) -> Mapping[str, Interval]:
+        return type(self)(self.plan, self.settings, self.seed, runs).intervals
+
     def unit(self, name: str) -> str:
         return self.model.unit_of({**self.model.parameters, **self.model.derived}[name])
 
@@ -113,7 +116,7 @@ class SpectralEstimate(Estimate):
             runs = [*(run for run in self.runs if run.name not in replaced), *unscreened]
             metrics["unscreened"] = {
                 name: dict(zip(("estimate", "lower", "upper"), each, strict=False))
-                for name, each in type(self)(self.plan, self.settings, self.seed, runs).intervals.items()
+                for name, each in self.with_runs(runs).items()
             }
         if self.settings.method == "mle" and self.settings.priors:
             evidence = [*evidence, Finding("method: mle takes no priors, so they were not used.")]
