@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 from mdreduce.checks.outcome import Outcome
 from mdreduce.core.findings import Evidence, Finding
 from mdreduce.core.series import correlated_rows, evenly_chosen
+from mdreduce.prediction.ode import OdeProcess
 from mdreduce.prediction.predictor import Predicted
 
 MOST_RUNS, MOST_TIMES = 32, 2000
@@ -23,7 +24,7 @@ LEAST_CORRELATION = 3
 
 def check_path(outcome: Outcome) -> Iterator[Evidence]:
     likelihood, model = outcome.found.likelihood, outcome.found.likelihood.model
-    if likelihood.stochastic or model.has_networks:
+    if not isinstance(outcome.predictor.process, OdeProcess) or model.has_networks:
         return
     chosen = evenly_chosen(len(model.setting.runs), MOST_RUNS)
     runs = {name: [each[i].known() for i in chosen] for name, each in outcome.validation.predicted.items()}

@@ -9,6 +9,7 @@ from scipy.special import chdtrc, fdtrc, stdtr
 
 from mdreduce.checks.outcome import Outcome
 from mdreduce.core.findings import Finding, Repair
+from mdreduce.models.setting import Trace
 
 # Of each test. A few quantities meet a few tests, and a sound fit may be withheld once in a hundred.
 FALSE_ALARM = 1e-3
@@ -21,11 +22,14 @@ SIMULATED_NULLS = 20_000
 
 def check_replicas(outcome: Outcome) -> Iterator[Finding]:
     likelihood, table = outcome.found.likelihood, outcome.summary.runs
-    model, runs = likelihood.model, likelihood.model.setting.runs
+    model, listed = likelihood.model, set(table["run"])
+    # An estimator that pools the series of one simulation lists that in their place.
+    by_name = {run.name if run.name in listed else run.source: run for run in model.setting.runs}
+    runs = list(by_name.values())
     if table.empty or len(runs) < 2:
         return
     estimates, sd = (
-        table.pivot(index="run", columns="parameter", values=each).loc[[run.name for run in runs]]
+        table.pivot(index="run", columns="parameter", values=each).loc[list(by_name)]
         for each in ("estimate", "sd")
     )
     conditions = np.array([run.condition for run in runs])
@@ -34,7 +38,7 @@ def check_replicas(outcome: Outcome) -> Iterator[Finding]:
         *model.scalars(outcome.settings.per_run or []),
         *(n for n, s in likelihood.parameters.items() if s.scope == "run"),
     }
-    covariates = _covariates(outcome, estimates, sd)
+    covariates = _covariates(outcome, runs, estimates, sd)
     between, within = [], []
     for name in (name for name in model.headline if name in estimates and name not in own):
         values, errors = estimates[name].to_numpy(), sd[name].to_numpy()
@@ -70,10 +74,12 @@ def check_replicas(outcome: Outcome) -> Iterator[Finding]:
         yield Finding(text, withholds=[name], overall_only=True)
 
 
-def _covariates(outcome: Outcome, estimates: pd.DataFrame, sd: pd.DataFrame) -> dict[str, np.ndarray]:
+def _covariates(
+    outcome: Outcome, runs: list[Trace], estimates: pd.DataFrame, sd: pd.DataFrame
+) -> dict[str, np.ndarray]:
     """The logarithm of what was set differently in these runs, although the model takes no account of it."""
     likelihood = outcome.found.likelihood
-    found = {"temperature": (np.array([run.kT for run in likelihood.model.setting.runs]), LEAST_SPREAD["kT"])}
+    found = {"temperature": (np.array([run.kT for run in runs]), LEAST_SPREAD["kT"])}
     for name in likelihood.free:
         spec = likelihood.parameters[name]
         # If the drift reads it, the model already allows for it.

@@ -97,7 +97,8 @@ class Survey:
 
     def _fitted(self, name: str, found: Sequence[Found]) -> list[LineFit]:
         """Twice, since each line is fitted with the others held."""
-        peaks, fits = [line.peak for line in found], []
+        peaks = [line.peak for line in found]
+        fits: list[LineFit] = []
         for _ in range(min(len(found), 2)):
             fits = []
             for index, line in enumerate(found):
@@ -191,7 +192,7 @@ class LinesEstimate(SpectralEstimate):
 
     def table_for(self, run: Trace) -> dict[str, float]:
         """A held-out run starts as the mean of the others does."""
-        table = {}
+        table: dict[str, float] = {}
         for k, (variable, (omega, _, _, background)) in enumerate(self._spectra.items()):
             table |= self.likelihood.table(
                 variable, omega / (2 * np.pi), background, run.series(variable)[1].mean()
@@ -210,7 +211,7 @@ class LinesEstimate(SpectralEstimate):
             omega, 1.6 * max((peak.omega + 4 * peak.rate for peak in peaks), default=np.inf)
         )
         narrowest = min((peak.rate for peak in peaks), default=0) / omega[0]
-        edges = np.arange(0, shown, max(1, int(narrowest / 2), shown // MOST_POINTS))
+        edges = np.arange(0, shown, max(1, int(narrowest / 2), int(shown) // MOST_POINTS))
         x, md, model = (
             np.add.reduceat(each[:shown], edges) / np.diff(edges, append=shown)
             for each in (omega, power, lines + background)

@@ -127,8 +127,13 @@ class Search:
 
         def moved(u: np.ndarray) -> list[Peak]:
             return [
-                Peak(peak.omega * np.exp(shift * peak.rate / peak.omega), *peak[1:3] * np.exp(logs), tilt)
-                for peak, (shift, *logs, tilt) in zip(peaks, u[3:].reshape(-1, 4), strict=True)
+                Peak(
+                    peak.omega * np.exp(shift * peak.rate / peak.omega),
+                    peak.rate * np.exp(wider),
+                    peak.height * np.exp(higher),
+                    tilt,
+                )
+                for peak, (shift, wider, higher, tilt) in zip(peaks, u[3:].reshape(-1, 4), strict=True)
             ]
 
         def at(u: np.ndarray) -> np.ndarray:
