@@ -152,6 +152,7 @@ def test_a_trajectory_is_followed_only_if_a_topology_names_its_atoms():
         ("v_e", lambda t: np.exp(-t / 300) * np.cos(t / 5), ("oscillator", "position")),
         ("width", lambda t: 5 + np.exp(-t / 300) * np.cos(t / 5), ("oscillator", "position")),
         ("wave", lambda t: 0.1 + (np.exp(-t / 300) * np.cos(t / 9)) ** 2, ("oscillator", "energy")),
+        ("hum", lambda t: np.cos(t / 5), ("modes", "signal")),
         ("v_dihedral", lambda t: 0 * t, ("average", "value")),
         ("energy", lambda t: t / 100, None),
         ("vacf", lambda t: np.exp(-t / 30), None),

@@ -197,7 +197,7 @@ def _responses(files: Files, signals: list[Signal]) -> list[Proposal]:
         if one.is_own or (one.column.role == "kinetic_energy" and one.does.clarity > ONE_MODE)
     ]
     if ringing := [one for one in ringing if one.is_own] or ringing:
-        return _each_line(files, ringing) or [_ring_down(files, ringing)]
+        return [_modes(files, parts) if (parts := _components(ringing)) else _ring_down(files, ringing)]
     relaxing = [one for one in _that(signals, "relaxes") if one.is_own and not _is_box(one)]
     if not relaxing and (settling := _box(files, _that(signals, "relaxes"))):
         return settling
@@ -237,29 +237,24 @@ def _ring_down(files: Files, ringing: list[Signal]) -> Proposal:
     )
 
 
-def _each_line(files: Files, ringing: list[Signal]) -> list[Proposal]:
-    """The components of a LAMMPS vector, such as c_q[1] to c_q[4], are so many modes."""
+def _components(ringing: list[Signal]) -> list[Signal]:
+    """Those of a LAMMPS vector, such as c_q[1] to c_q[4], which are so many modes."""
     parts = [one for one in ringing if one.column.name.endswith("]") and USERS_OWN.match(one.column.name)]
-    return (
-        [_line(files, one, f"mode_{at}") for at, one in enumerate(parts[:MOST_LINES], 1)] if parts[1:] else []
-    )
+    return [one for one in parts if _observable(one) != "energy"][:MOST_LINES] if parts[1:] else []
 
 
-def _line(files: Files, signal: Signal, title: str) -> Proposal:
-    name = _observable(signal)
-    why = f"{signal.column.name} has a line in its spectrum, so this finds its frequency and damping"
-    return Proposal(title, why, files.of(**{name: signal}), {"model": "oscillator", "observe": name})
+def _modes(files: Files, signals: list[Signal]) -> Proposal:
+    variables = {f"signal_{at}" if signals[1:] else "signal": one for at, one in enumerate(signals, 1)}
+    names = ", ".join(one.column.name for one in signals)
+    why = f"there are lines in the spectrum of {names}, so this finds the frequency and damping of each"
+    return Proposal("modes", why, files.of(**variables), {"model": "modes", "observe": list(variables)})
 
 
 def _lines(files: Files, signals: list[Signal]) -> list[Proposal]:
-    """Of a mode in equilibrium."""
+    """Of modes in equilibrium."""
     ringing = [one for one in _that(signals, "rings") if one.is_own and _observable(one) != "energy"]
     ringing = [one for one in ringing if len(_velocities(one.series)) < FEWEST_ALIKE]
-    if not ringing:
-        return []
-    return _each_line(files, ringing) or [
-        _line(files, max(ringing, key=lambda one: one.does.clarity), "mode")
-    ]
+    return [_modes(files, _components(ringing) or ringing[:1])] if ringing else []
 
 
 def _velocities(series: Series) -> list[str]:
