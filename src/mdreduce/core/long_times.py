@@ -12,6 +12,7 @@ from mdreduce.core.series import autocorrelation, correlated_rows
 FEWEST_FREQUENCIES, MOST_FREQUENCIES = 16, 2**15
 FEWEST_IN_A_BAND, MOST_BANDS = 64, 6
 # Estimates from more and fewer frequencies agree if they are within this many standard deviations.
+# Those from very few have heavy tails, and are allowed twice as many.
 AGREEMENT = 2.5
 FEWEST_INDEPENDENT_VALUES, LASTING_CORRELATION = 25, 0.3
 # Eight times the lag multiplies a random walk's mean square change by 8, and a steady state's by 1.
@@ -50,9 +51,9 @@ class SpectrumAtZero(NamedTuple):
         while FEWEST_FREQUENCIES * 2 ** len(tried) <= min(len(power) // 2, MOST_FREQUENCIES):
             count = FEWEST_FREQUENCIES * 2 ** len(tried)
             level, sd = _intercept(frequency[:count], power[:count])
-            if any(not abs(level - other) < AGREEMENT * wider for other, wider in tried):
+            if any(not abs(level - other) < allowed for other, allowed in tried):
                 break
-            tried.append((level, sd))
+            tried.append((level, sd * AGREEMENT * (1 if count >= FEWEST_IN_A_BAND else 2)))
         return cls(FEWEST_FREQUENCIES * 2 ** max(len(tried) - 2, 0)) if tried else None
 
     @property
