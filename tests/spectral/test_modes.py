@@ -56,3 +56,4 @@ def test_noise_has_no_line_and_a_pure_tone_no_width():
     tone = fit(x=np.cos(2 * TIME) + signal(3))
     assert tone["omega_1"]["estimate"] == pytest.approx(2, rel=1e-3)
     assert list(tone.metrics["withheld"]) == ["decay_rate_1"]
+    assert list(fit(x=np.sin(3.5 * TIME)[None]).metrics["withheld"]) == ["decay_rate_1"]

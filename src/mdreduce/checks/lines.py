@@ -15,6 +15,8 @@ from mdreduce.inference.spectral.lines import LinesEstimate
 ZONES = np.array([-4, -2, -1, -0.4, 0.4, 1, 2, 4])
 # No real line is exactly a Lorentzian. A misfit of this share moves the width little.
 TOLERANCE = 0.05
+# In e-folds over a run. Less is a steady tone, however little noise it has.
+LEAST_DECAY = 1e-3
 
 
 def check_lines(outcome: Outcome) -> Iterator[Finding]:
@@ -32,8 +34,9 @@ def check_lines(outcome: Outcome) -> Iterator[Finding]:
         yield Finding(f"The spectrum has {count} lines that stand out, and {len(found.lines)} are reported.")
     for number, line in found.lines.items():
         omega, rate = f"omega_{number}", f"decay_rate_{number}"
-        if (spread := line.whole[1].spread) > WIDEST:
-            duration = 2 * np.pi / line.fit.search.resolution
+        duration = 2 * np.pi / line.fit.search.resolution
+        spread = line.whole[1].spread if line.fit.peak.rate * duration > LEAST_DECAY else np.inf
+        if spread > WIDEST:
             needed = duration * min((spread / USEFUL) ** 2, 100)
             yield Finding(
                 f"The line at {omega} is too narrow or too faint for these runs to give its width. Runs of "
