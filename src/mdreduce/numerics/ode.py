@@ -43,8 +43,8 @@ def integrate(
     With `short_steps`, they also end at the rows. A long one could leap over a pulse in time, and an
     implicit one is accurate only at its ends.
 
-    The steps are diffrax's. Its own loop around them takes twice as long to compile, for options that no
-    fit uses, and a fit compiles this several times.
+    The steps are diffrax's. Its own loop, `diffeqsolve`, is slower to compile, and makes a whole fit of
+    six runs with `cubic_stiffness` take 1.5 times as long.
     """
     relative = STIFF_TOLERANCE if stiff else TOLERANCE
     solver: Any = (
