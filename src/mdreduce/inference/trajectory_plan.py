@@ -16,7 +16,7 @@ from mdreduce.inference.optima import Search
 from mdreduce.inference.parametric import Parametric, estimate
 from mdreduce.inference.plan import Choices, Plan
 from mdreduce.inference.residuals import Residuals, least_squares
-from mdreduce.inference.slow_noise import with_slow_noise
+from mdreduce.inference.slow_noise.widen import with_slow_noise
 from mdreduce.likelihoods.protocol import Rows
 from mdreduce.likelihoods.stationary import Stationary
 from mdreduce.likelihoods.trajectory import LeastSquares, Thermal, Trajectory
