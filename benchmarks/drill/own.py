@@ -11,6 +11,10 @@ class Logistic(Model):
         "level": Parameter("y", minimum=0),
         "first": Parameter("y", start=0.1, minimum=0, role="initial"),
     }
+    derived = {"growth_time": Parameter("time")}
+
+    def derive(self, p):
+        return {"growth_time": 1 / p["rate"]}
 
     def initial(self, p):
         return [p["first"]]

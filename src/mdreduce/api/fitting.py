@@ -79,7 +79,10 @@ def fit(
             attempt, repairs = _attempt(settings, selection, root, seed), [*repairs, repair]
     # If repairs have not helped, the model as the user named it is the one to report on.
     if repairs and attempt.verdict.problems:
-        attempt, repairs = first, []
+        tried = Finding(
+            f"Refitting with {' and with '.join(str(dict(each.keys)) for each in repairs)} did not help."
+        )
+        attempt, repairs = first._replace(evidence=[*first.evidence, tried]), []
     likelihood = attempt.outcome.found.likelihood
     attempt = attempt._replace(evidence=[*attempt.evidence, *map(Finding, [*selection.warnings, *copies])])
     result = in_units(

@@ -124,7 +124,7 @@ def build_fit(origin: Origin, attempt: Attempt, repairs: Sequence[Repair]) -> Fi
     observed = {f"{name}_md": name for name in model.setting.observed}
     return Fit(
         verdict.blanked(table),
-        verdict.blanked(
+        verdict.for_runs.blanked(
             to_scatter(summary.runs, summary.understated) if summary.understated else summary.runs
         ),
         _as_json(metrics),

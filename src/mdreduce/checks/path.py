@@ -18,7 +18,7 @@ FALSE_ALARM = 1e-3
 # A swing counts from this share of the path's range.
 LEAST_SWING = 0.02
 FEWEST_ROWS_OF_SIGNAL = 2
-# In standard errors. Aligning each run's sign adds up to one more for each.
+# In standard errors. A run's sign is chosen to match, so even noise scores up to 1.
 LEAST_CORRELATION = 3
 
 

@@ -15,8 +15,10 @@ from mdreduce.models.setting import Trace
 FALSE_ALARM = 1e-3
 # A difference under this share of a quantity is no other experiment, however well it is measured.
 LEAST_DIFFERENCE = 0.02
-# In e-folds. The middle 80% of replicas do not span this in their temperature or their starting state.
+# Runs were set up differently if the middle 80% of their temperatures or starting states span more e-folds.
 LEAST_SPREAD = {"kT": 0.15, "initial": 0.6}
+# The degrees of freedom that the runs' own error bars are worth.
+PRIOR_DOF = 4
 SIMULATED_NULLS = 20_000
 
 
@@ -97,17 +99,21 @@ def _covariates(
 
 
 def _groups_differ(values: np.ndarray, errors: np.ndarray, labels: np.ndarray) -> bool:
-    """By an analysis of variance, with the runs' own errors as the least scatter within a group."""
+    """By an analysis of variance. The runs' own errors moderate the scatter, which few runs measure badly."""
     names, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
     if len(names) < 2:
         return False
     means = np.bincount(index, values) / counts
     between, dof = np.sum(counts * (means - values.mean()) ** 2), len(values) - len(names)
-    chance = chdtrc(len(names) - 1, between / np.median(errors) ** 2)
-    scatter = np.sum((values - means[index]) ** 2) / max(dof, 1)
-    # Errors that are too large, as a conservative model gives, must not hide what the scatter shows.
-    if dof >= 2:
-        chance = fdtrc(len(names) - 1, dof, between / (len(names) - 1) / (scatter + 1e-300))
+    scatter, claimed = np.sum((values - means[index]) ** 2) / max(dof, 1), np.median(errors) ** 2
+    between, chance = between / (len(names) - 1), chdtrc(len(names) - 1, between / claimed)
+    if dof:
+        moderated = max(scatter, (dof * scatter + PRIOR_DOF * claimed) / (dof + PRIOR_DOF))
+        # Errors that are too large, as a conservative model gives, must not hide what the scatter shows.
+        chance = min(
+            fdtrc(len(names) - 1, dof + PRIOR_DOF, between / moderated),
+            fdtrc(len(names) - 1, dof, between / (scatter + 1e-300)),
+        )
     return bool(chance < FALSE_ALARM and np.ptp(means) > LEAST_DIFFERENCE)
 
 

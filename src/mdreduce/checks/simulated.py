@@ -24,9 +24,11 @@ MOST_ROWS, MOST_RUNS, FEWEST_ROWS = 2**19, 256, 32
 # A run is cut in two at a gap of more rows than this.
 LONGEST_GAP = 4
 SIMULATIONS = 8
-# In standard deviations, a gap that is worth more simulations; one that widens a quantity that it measures;
-# one that shows a misfit among all features; and one that withholds.
-SUSPECT, SUGGESTED, SHOWN, PROVEN = 2.0, 2.5, 3.0, 4.0
+# Gaps between the data and the simulations, in standard deviations.
+SUSPECT = 2.0  # Worth more simulations.
+SUGGESTED = 2.5  # Widens a quantity that it measures.
+SHOWN = 3.0  # Stands out among all features.
+PROVEN = 4.0  # Withholds.
 # The largest of a few gaps is about this large by chance.
 BY_CHANCE = 1.3
 # The relative error beyond which a quantity is withheld, and that which is not worth a word.

@@ -232,6 +232,8 @@ def _ring_down(files: Files, ringing: list[Signal]) -> Proposal:
         variables["velocity"], fit = velocities[0], {"validate": "velocity"}
         hint = "constants: {mass: 1, shape: 1, probe_mass: 1}  # put in your own, to fix the velocity's scale"
     why = f"{best.column.name} swings and dies away like a wave's {name}, so this fits one damped mode"
+    if name == "position" and not _measures(best.column):
+        why += ". If it is a velocity, rename the variable: mass and kT depend on that, but the rate does not"
     return Proposal(
         "ringdown", why, files.of(**variables), {"model": "oscillator", "observe": name, **fit}, hint
     )

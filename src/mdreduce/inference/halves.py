@@ -23,7 +23,7 @@ MOST_RUNS = 8
 FEWEST_ROWS_FOR_A_PARAMETER = 2
 # In standard errors of the mean over runs. Two halves and a few parameters are tested.
 SIGNIFICANT, SUGGESTIVE = 3.5, 2.3
-# A median scatters this much more than a mean. For one run, it allows for the error of its error bar.
+# A median scatters this much more than a mean. A single run gets the same margin.
 MEDIAN_OVER_MEAN = 1.3
 # Of the upper bound that the scatter between runs puts on the noise.
 CONFIDENCE = 0.99

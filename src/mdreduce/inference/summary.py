@@ -173,8 +173,16 @@ class Tables:
                 centre, *moved = transform.coordinate(values)
                 gradient = (np.array(moved) - centre).T / STEP
             sd = np.sqrt(np.einsum("ri,rij,rj->r", gradient, covariance, gradient))
-            half_width = sd * stdtrit(np.where(gradient != 0, dof, 1e6).min(axis=1), UPPER)
-            edges = transform.value(centre - half_width), transform.value(centre + half_width)
+            quantile = stdtrit(np.where(gradient != 0, dof, 1e6).min(axis=1), UPPER)
+            edges = np.array([transform.value(centre + side * sd * quantile) for side in (-1, 1)])
+            if name not in self.coordinates.names and self.specs[name].minimum is None:
+                # With no scale of its own, it is evaluated at the ends of the parameters' interval, along
+                # its gradient. That is exact for a ratio or any monotone function of one parameter.
+                step = (
+                    np.einsum("rij,rj->ri", covariance, gradient) * (quantile / np.fmax(sd, 1e-300))[:, None]
+                )
+                ends = self.quantities(u + np.array([-step, step]), held)[name]
+                edges = np.where((ends[0] < centre) & (centre < ends[1]), ends, edges)
             found[name] = np.stack([values[0], sd * np.exp(transform.log_jacobian(centre)), *edges], axis=1)
         return found
 

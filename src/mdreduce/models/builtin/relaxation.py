@@ -43,7 +43,10 @@ class Relaxation(BuiltIn):
         terms: Annotated[int, Field(ge=1, le=6)] = 1
         stretched: bool = False
 
-    alternatives = "Try options.stretched, more options.terms, or model: oscillator if the data swing."
+    alternatives = (
+        "Try options.stretched, more options.terms, a `window` that starts after a fast stage, or model: "
+        "oscillator if the data swing."
+    )
 
     options: Options
 
