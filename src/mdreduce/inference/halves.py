@@ -27,6 +27,8 @@ SIGNIFICANT, SUGGESTIVE = 3.5, 2.3
 MEDIAN_OVER_MEAN = 1.3
 # Of the upper bound that the scatter between runs puts on the noise.
 CONFIDENCE = 0.99
+# As a share of what the fit claims, so that runs which agree exactly do not magnify a trifle.
+LEAST_NOISE = 0.25
 # In standard errors of one run. A smaller difference hides in the thermal noise of each.
 VISIBLE = 2.0
 # In e-folds, or as a share of the value. Up to this, a visible difference only widens the interval.
@@ -54,7 +56,8 @@ def compare_halves(found: "Parametric", splits: np.ndarray) -> Iterator[Evidence
             noise = max(np.median(own[usable]), 1.48 * np.median(np.abs(moved[usable] - shift)))
             if runs > 2:
                 # A fitted noise strength grows to cover a misfit, so the runs' agreement bounds the noise.
-                noise = min(noise, np.sqrt(runs * moved[usable].var() / chdtri(runs - 1, CONFIDENCE)) + 1e-12)
+                bound = np.sqrt(runs * moved[usable].var() / chdtri(runs - 1, CONFIDENCE))
+                noise = np.clip(bound, LEAST_NOISE * noise, noise)
             visible = abs(shift) > VISIBLE * noise
             score = abs(shift) / (noise * MEDIAN_OVER_MEAN / np.sqrt(runs))
             if score > SIGNIFICANT and abs(shift) / scale > (TOLERABLE if visible else GROSS):

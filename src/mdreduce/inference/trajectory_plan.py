@@ -100,8 +100,10 @@ def _names_a_scale(settings: FitSettings) -> bool:
 
 
 def _estimate(plan: Plan, settings: FitSettings, seed: int, residuals: Residuals) -> Parametric:
-    stationary = plan.choices.errors in ("gp", "copula")
-    found = estimate(plan, settings, seed, partial(with_slow_noise, residuals) if stationary else None)
+    errors = plan.choices.errors
+    # Without a temperature, one run must measure the strength of the thermal noise too.
+    unknown = errors in ("gp", "copula") or (errors == "thermal" and "kT" in plan.likelihood.free)
+    found = estimate(plan, settings, seed, partial(with_slow_noise, residuals) if unknown else None)
     return replace(found, findings=[*found.findings, *compare_halves(found, residuals.splits())])
 
 

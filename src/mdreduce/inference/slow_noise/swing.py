@@ -13,6 +13,8 @@ SEGMENTS = 12
 FEWEST_RADIANS = 3 * SEGMENTS
 # The variance of a segment's kick over that of its other noise.
 STRENGTHS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
+# A kick's variance goes as this power of the swing's height: 0 for a velocity, and 1 for an energy.
+POWERS = (0, 1)
 # Of the initial state's effect on the path. The rows after that are noise alone.
 SIGNAL = 0.99
 
@@ -26,7 +28,7 @@ class Swing:
     """A run is as for `Decay`. `initial` marks the coordinates of the initial state."""
 
     def __init__(self, initial: np.ndarray) -> None:
-        self.initial, self.log_prior = initial, reml.log_prior(STRENGTHS)
+        self.initial, self.log_prior = initial, np.tile(reml.log_prior(STRENGTHS), len(POWERS))
 
     def regress(self, run: np.ndarray) -> reml.Regression | None:
         size, projected, effects = self.initial.sum(), [], []
@@ -40,7 +42,10 @@ class Swing:
         # A kick falls in the middle of its segment, on average.
         reach = np.kron(np.tri(len(effects)) - np.eye(len(effects)) / 2, np.ones((size, size)))
         kicks = reach * (np.vstack(effects) @ np.hstack([np.linalg.pinv(each, 1e-6) for each in effects]))
-        factors = np.linalg.cholesky(np.eye(len(kicks)) + np.multiply.outer(STRENGTHS, kicks @ kicks.T))
+        height = np.repeat(np.linalg.norm(effects, axis=(1, 2)), size)
+        shapes = [kicks * (height / height.mean()) ** power @ kicks.T for power in POWERS]
+        slow = np.concatenate([np.multiply.outer(STRENGTHS, shape) for shape in shapes])
+        factors = np.linalg.cholesky(np.eye(len(kicks)) + slow)
         log_determinant = -np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
         return reml.regress(np.linalg.solve(factors, np.vstack(projected)[None]), log_determinant)
 

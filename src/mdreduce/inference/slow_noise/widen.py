@@ -16,11 +16,11 @@ DOF = 30
 
 
 def with_slow_noise(residuals: Residuals, apart: Apart, optimum: Optimum) -> Apart:
-    likelihood, coordinates = optimum.problem.objective.likelihood, optimum.problem.objective.coordinates
+    coordinates = optimum.problem.objective.coordinates
     if not len(chosen := np.flatnonzero(apart.converged)):
         return apart
     chosen = chosen[evenly_chosen(len(chosen), MOST_RUNS)]
-    moving = np.flatnonzero([name not in likelihood.own for name in coordinates.names])
+    moving = np.flatnonzero([name in residuals.squares.path_needs for name in coordinates.names])
     initial, dynamics = (coordinates.with_role(role)[moving] for role in ("initial", "dynamics"))
     runs = _linearised(residuals, optimum, apart.u[chosen], chosen, moving)
     rows = runs.shape[1]
