@@ -20,14 +20,17 @@ def wild_starts(runs: list[Run]) -> dict[int, tuple[float, str, str]]:
             series = Series.of(run, name)
             # The jump of a periodic variable is a hop to another well. A conserved energy is not fitted, and
             # its range is so narrow that the first step of a thermostat often looks wild.
-            if not series.periodic and series.role != "conserved_energy" and _wild_rows(series.values):
+            if not series.periodic and series.role != "conserved_energy" and len(series.values) > FEWEST_ROWS:
                 by_name.setdefault(name, {})[index] = series
     found: dict[int, tuple[float, str, str]] = {}
     for replicas in by_name.values():
-        if _relax(replicas.values()):
+        counts = {index: rows for index, series in replicas.items() if (rows := _wild_rows(series.values))}
+        jumps = {index: abs(series.values[1] - series.values[0]) for index, series in replicas.items()}
+        least = min((jumps[index] for index in counts), default=np.inf)
+        if not counts or _relax(replicas[index] for index in replicas if jumps[index] >= least):
             continue
-        for index, series in replicas.items():
-            rows = _wild_rows(series.values)
+        for index, rows in counts.items():
+            series = replicas[index]
             wild, usual = series.values[rows - 1], median(_reference(series.values, rows))
             digits = digits_to_tell_apart(wild, usual)
             reason = (
@@ -46,8 +49,6 @@ def _reference(values: np.ndarray, rows: int) -> np.ndarray:
 
 def _wild_rows(values: np.ndarray) -> int:
     """How many first rows lie far outside the range of those that follow, and end in a jump."""
-    if len(values) <= FEWEST_ROWS:
-        return 0
     most = min(thresholds.MOST_WILD_ROWS, ceil(thresholds.WILD_SHARE * len(values)))
     steps = np.abs(np.diff(values[: max(len(values) // 2, most + FEWEST_ROWS)]))
     largest_later = np.maximum.accumulate(steps[::-1])[::-1]
