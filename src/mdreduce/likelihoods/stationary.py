@@ -14,6 +14,7 @@ from mdreduce.core.series import autocorrelation
 from mdreduce.likelihoods import copula
 from mdreduce.likelihoods.protocol import LEAST_SCALE
 from mdreduce.models.parameters import Parameter, Values
+from mdreduce.numerics.elementary import log
 from mdreduce.numerics.kernels import KERNELS, scaled
 from mdreduce.numerics.statespace import StateSpace, combine, sample_path
 from mdreduce.numerics.student import from_normal_score
@@ -109,7 +110,8 @@ class Stationary:
     def _amplitude(self, p: Values, mean: Array) -> Array:
         """√(mean − scale²), which gives the variable that mean. It is rounded off where that would vanish."""
         variance = p[self.name("scale")] ** 2
-        return jnp.sqrt((mean - variance + jnp.hypot(mean - variance, variance / 4)) / 2)
+        excess = mean - variance
+        return jnp.sqrt((excess + jnp.sqrt(excess**2 + variance**2 / 16)) / 2)
 
     def _scaled(
         self, p: Values, values: Array, residual: Array, present: Array
@@ -118,7 +120,9 @@ class Stationary:
         if not self.root_scale:
             return residual, 0.0
         root = jnp.sqrt(jnp.where(present, values, 1))
-        return root - self._amplitude(p, root**2 - residual), jnp.sum(jnp.log(2 * root), where=present)
+        amplitude = self._amplitude(p, root**2 - residual)
+        # As a quotient, XLA stores the difference, and does not recompute the roots for each use.
+        return (root**2 - amplitude**2) / (root + amplitude), jnp.sum(log(2 * root), where=present)
 
     def nll(self, p: Values, gaps: Array, values: Array, residual: Array, present: Array) -> Array:
         residual, cost = self._scaled(p, values, residual, present)
