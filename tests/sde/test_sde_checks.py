@@ -1,7 +1,10 @@
 """Fits of false models are right or withheld, and the estimators that tell hold without any model."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+import sde_models
 from ringdowns import traces
 from sde.processes import linear_paths, oscillator_paths
 
@@ -10,25 +13,6 @@ from mdreduce.core.lines import main_line
 from mdreduce.core.long_times import SpectrumAtZero, wanders
 
 TIME = 0.1 * np.arange(4000)
-SPRING = """
-import jax.numpy as jnp
-from mdreduce import Model, Parameter
-
-class Spring(Model):
-    parameters = {"rate": Parameter("1/time", minimum=0), "kick": Parameter("x/time^0.5", minimum=0)}
-
-    def initial(self, p):
-        return jnp.zeros(1)
-
-    def drift(self, t, x, p):
-        return -p["rate"] * x
-
-    def diffusion(self, t, x, p):
-        return p["kick"] * jnp.ones((1, 1))
-
-    def observe(self, t, x, p):
-        return {"x": x[0]}
-"""
 
 
 def decaying(rate, integral, seed, runs=8):
@@ -99,9 +83,10 @@ def test_a_random_walk_gives_its_diffusion_coefficient_and_no_friction():
     assert holds(fit["diffusion_coefficient"], 3)
 
 
-def test_a_users_model_of_one_rate_is_no_result_on_data_with_two(tmp_path):
-    (tmp_path / "spring.py").write_text(SPRING)
+def test_a_users_model_of_one_rate_is_no_result_on_data_with_two():
     ensemble = traces(TIME, x=decaying(3, 0.3, seed=8) + decaying(0.2, 4, seed=9))
-    fit = mdreduce.fit(ensemble, model="spring.py:Spring", observe="x", root=tmp_path)
+    fit = mdreduce.fit(
+        ensemble, model="sde_models.py:Spring", observe="x", root=Path(sde_models.__file__).parent
+    )
     assert np.isnan(fit["rate"]["estimate"])
     assert any("runs simulated from the fit" in problem for problem in fit.metrics["problems"])

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from mdreduce.core.findings import Evidence, ModelError
 from mdreduce.inference.plan import Summary
 from mdreduce.inference.pool import UPPER
+from mdreduce.inference.summary import stretched
 from mdreduce.models.bound import BoundModel
 
 
@@ -55,13 +56,6 @@ def _relative_sd(table: pd.DataFrame) -> np.ndarray:
 
 def _widened_table(table: pd.DataFrame, errors: dict[str, float]) -> pd.DataFrame:
     added = np.array([errors.get(label.partition("[")[0], 0.0) for label in table["parameter"]])
-    estimate, positive = table["estimate"], table["lower"] > 0
     with np.errstate(all="ignore"):
         factor = np.nan_to_num(np.hypot(1, added / _relative_sd(table)), nan=1, posinf=1)
-        edges = {
-            edge: (estimate * (table[edge] / estimate) ** factor)
-            .where(positive, estimate + factor * (table[edge] - estimate))
-            .where(factor > 1, table[edge])
-            for edge in ("lower", "upper")
-        }
-    return table.assign(sd=table["sd"] * factor, **edges)
+        return stretched(table, factor, table["lower"] > 0)

@@ -98,15 +98,19 @@ def to_scatter(runs: pd.DataFrame, ratios: Mapping[str, float]) -> pd.DataFrame:
     logarithmic = np.isclose(runs["lower"] * runs["upper"], estimate**2, rtol=1e-6, atol=0) & (
         runs["lower"] > 0
     )
+    return stretched(runs, ratio, logarithmic)
+
+
+def stretched(table: pd.DataFrame, factor: pd.Series | np.ndarray, logarithmic: pd.Series) -> pd.DataFrame:
+    """With each row's error bar multiplied, on a logarithmic scale where that is marked."""
+    estimate = table["estimate"]
     edges = {
-        side: np.where(
-            logarithmic,
-            estimate * (runs[side] / estimate).abs() ** ratio,
-            estimate + ratio * (runs[side] - estimate),
-        )
-        for side in ("lower", "upper")
+        edge: (estimate * (table[edge] / estimate).abs() ** factor)
+        .where(logarithmic, estimate + factor * (table[edge] - estimate))
+        .where(factor > 1, table[edge])
+        for edge in ("lower", "upper")
     }
-    return runs.assign(sd=ratio * runs["sd"], **edges)
+    return table.assign(sd=table["sd"] * factor, **edges)
 
 
 class Group(NamedTuple):

@@ -186,11 +186,7 @@ class Chain(BuiltIn):
         return [guess | {"floor": lines[0].floor, "heat_share": (1 - lines[0].level) / 2}]
 
     def richer_form(self) -> Repair | None:
-        return (
-            mechanics.MOVING_FLOOR
-            if self.source == "energy" and "heat_share" not in self.parameters
-            else None
-        )
+        return mechanics.floor_repair(self.source, self.parameters)
 
     def align_to(self, p: Values, run: Trace, variable: str) -> tuple[Values, str]:
         if variable != "velocity":

@@ -4,7 +4,7 @@ A mode's state is (v, w): its velocity, and its displacement times its undamped 
     dv = −(2γ·v + ω₀·w)·dt + √(4γ·kT/mass)·dW,    dw = ω₀·v·dt,    ω₀² = ω² + γ²
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -80,6 +80,10 @@ def backgrounds(setting: Setting, unit_mass: float) -> dict[str, Parameter]:
         "velocity_noise": background("velocity", minimum=0),
         "probe_mass": background(MASS, minimum=0, fixed=np.inf),
     }
+
+
+def floor_repair(source: str, parameters: Container[str]) -> Repair | None:
+    return MOVING_FLOOR if source == "energy" and "heat_share" not in parameters else None
 
 
 def moving_floor(

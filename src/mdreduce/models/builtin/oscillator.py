@@ -201,11 +201,7 @@ class Oscillator(BuiltIn):
         return {**p, "shape": shape}, alignment_note(self.scale_known)
 
     def richer_form(self) -> Repair | None:
-        return (
-            mechanics.MOVING_FLOOR
-            if self.source == "energy" and "heat_share" not in self.parameters
-            else None
-        )
+        return mechanics.floor_repair(self.source, self.parameters)
 
     def examine_directly(self, bound: BoundModel) -> Sequence[Direct]:
         # An energy swings and falls twice as fast as the wave.
